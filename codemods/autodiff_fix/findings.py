@@ -1,0 +1,95 @@
+"""What is wrong, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from autodiff_fix.changes import Change, Edit, Span
+
+
+class Safety(StrEnum):
+    SAFE = "safe"
+    UNSAFE = "unsafe"
+
+
+class Reference(StrEnum):
+    """A reading of what faulty code means, which the execution check imposes on the original."""
+
+    AS_IS = "as-is"
+    """The code runs, and its numbers are right."""
+    FORGIVING = "forgiving"
+    """No tape or graph is ever used up, and traced functions run eagerly."""
+    OWNERSHIP = "ownership"
+    """A loss does not train what is not stepped after it, nor a discriminator's the generator."""
+    TRUNCATION = "truncation"
+    """State carried past a backward pass is cut there."""
+    LABEL = "label"
+    """A value computed once and fitted over several steps carries no gradient."""
+    BUILD_ONCE = "build-once"
+    """A layer, optimizer or metric constructed at one place, for one object, is made once."""
+    CONNECTED = "connected"
+    """What the target visibly depends on is differentiated, and the sources are watched."""
+    FRESH_GRADIENTS = "fresh-gradients"
+    """A step applies the gradients of the passes since its optimizer's last step, and no others."""
+    RECOMPUTED = "recomputed"
+    """A forward pass whose weights have changed since is run again before its backward pass."""
+
+
+class Verdict(StrEnum):
+    MATCH = "match"
+    MISMATCH = "mismatch"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What the execution check found."""
+
+    verdict: Verdict
+    mode: str
+    reference: str
+    device: str
+    max_abs_diff: float | None
+
+
+@dataclass(frozen=True)
+class Note:
+    at: Span
+    text: str
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A repair, all or nothing. A rule gives `changes`; the pipeline renders them as `edits`."""
+
+    description: str
+    safety: Safety
+    changes: tuple[Change, ...]
+    changes_results: bool = False
+    edits: tuple[Edit, ...] = ()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault. `label` marks `at` in the excerpt, and `advice` says what to do by hand."""
+
+    rule: str
+    at: Span
+    message: str
+    why: str
+    label: str = ""
+    notes: tuple[Note, ...] = ()
+    advice: str = ""
+    fix: Fix | None = None
+    reference: Reference = Reference.FORGIVING
+    verification: Verification | None = None
+
+
+@dataclass(frozen=True, order=True)
+class BlindSpot:
+    """A place where the analysis lost track."""
+
+    at: Span
+    reason: str
