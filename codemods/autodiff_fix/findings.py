@@ -52,6 +52,20 @@ class Verification:
     reference: str
     device: str
     max_abs_diff: float | None
+    tensors: int = 0
+    """How many gradients and parameters were compared."""
+    steps: int = 0
+    fault_shown: bool | None = None
+    """Whether the original, run as it is, went wrong; None where that run told nothing."""
+    symptom: str = ""
+    """What the original did."""
+    reason: str = ""
+    """Where a mismatch is, or why the check is inconclusive."""
+    advice: str = ""
+    stand_ins: tuple[str, ...] = ()
+    """The names that were given stand-ins."""
+    peak_bytes_before: int | None = None
+    peak_bytes_after: int | None = None
 
 
 @dataclass(frozen=True)
