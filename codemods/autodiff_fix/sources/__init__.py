@@ -1,0 +1,1 @@
+"""Finding, decoding, splicing and writing the files that people keep their code in."""

@@ -1,0 +1,125 @@
+"""Walks a directory for scripts and notebooks, leaving out what is not the project's own."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from autodiff_fix.sources.errors import SourceError
+from autodiff_fix.sources.patterns import Patterns
+from autodiff_fix.sources.source import read_bytes
+
+_SUFFIXES = (".py", ".pyw", ".ipynb")
+_NEVER_ENTERED = frozenset(
+    {
+        ".eggs",
+        ".git",
+        ".hg",
+        ".ipynb_checkpoints",
+        ".mypy_cache",
+        ".nox",
+        ".pytest_cache",
+        ".ruff_cache",
+        ".svn",
+        ".tox",
+        ".venv",
+        "__MACOSX",
+        "__pycache__",
+        "__pypackages__",
+        "dist-packages",
+        "node_modules",
+        "site-packages",
+    }
+)
+_MARKS_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+
+def walk(
+    top: Path,
+    on_error: Callable[[SourceError], None] = lambda error: None,
+    excludes: Callable[[Path], Patterns | None] = lambda directory: None,
+) -> Iterator[Path]:
+    """The real path of each file below `top`, in a fixed order. Linked directories are not entered.
+
+    `excludes` gives the configured patterns for the entries of a directory.
+    """
+    pending = [(top, _ignores_above(top))]
+    while pending:
+        directory, ignores = pending.pop()
+        try:
+            with os.scandir(directory) as listing:
+                entries = {entry.name: entry for entry in listing}
+        except OSError as error:
+            on_error(SourceError(directory, f"cannot be listed: {error.strerror}"))
+            continue
+        if directory is not top and any(mark in entries for mark in _MARKS_AN_ENVIRONMENT):
+            continue
+        if ".git" in entries:
+            ignores = _read_ignores(directory, ".git/info/exclude")
+        if ".gitignore" in entries:
+            ignores = _read_ignores(directory, ".gitignore") + ignores
+        excluded = excludes(directory)
+        below = []
+        for name, entry in sorted(entries.items()):
+            is_directory = entry.is_dir(follow_symlinks=False)
+            if name in _NEVER_ENTERED if is_directory else not _is_code(name):
+                continue
+            spelled = entry.path + os.sep if is_directory else entry.path
+            if (ignores and _is_ignored(spelled, ignores)) or (excluded and excluded.say(spelled)):
+                continue
+            if is_directory:
+                below.append((directory / name, ignores))
+            elif entry.is_file(follow_symlinks=False):
+                yield directory / name
+            elif os.path.isfile(entry.path):
+                yield real_path(entry.path)
+        pending += reversed(below)
+
+
+def real_path(path: str | os.PathLike[str]) -> Path:
+    """One name for each file, however it was reached."""
+    return Path(os.path.realpath(path))
+
+
+def project_root(directory: Path) -> Path:
+    """The nearest project around a directory; else it, or the one that holds its top package."""
+    for folder in (directory, *directory.parents):
+        if os.path.isfile(folder / "pyproject.toml") or os.path.exists(folder / ".git"):
+            return folder
+    while os.path.isfile(directory / "__init__.py") and directory.parent != directory:
+        directory = directory.parent
+    return directory
+
+
+def _is_code(name: str) -> bool:
+    # macOS keeps the metadata of `x.py` in `._x.py` on foreign file systems.
+    return name.lower().endswith(_SUFFIXES) and not name.startswith("._")
+
+
+def _is_ignored(path: str, nearest_first: tuple[Patterns, ...]) -> bool:
+    for patterns in nearest_first:
+        if (verdict := patterns.say(path)) is not None:
+            return verdict
+    return False
+
+
+def _ignores_above(top: Path) -> tuple[Patterns, ...]:
+    """What the repository around `top` ignores. Naming an ignored directory overrides that."""
+    if os.path.exists(top / ".git"):
+        return ()
+    ignores: tuple[Patterns, ...] = ()
+    for folder in top.parents:
+        ignores += _read_ignores(folder, ".gitignore")
+        if os.path.exists(folder / ".git"):
+            ignores += _read_ignores(folder, ".git/info/exclude")
+            return () if _is_ignored(f"{top}{os.sep}", ignores) else ignores
+    return ()
+
+
+def _read_ignores(directory: Path, name: str) -> tuple[Patterns, ...]:
+    try:
+        text = os.fsdecode(read_bytes(directory / name)).removeprefix("\ufeff")
+    except (SourceError, UnicodeError):
+        return ()
+    return (Patterns(directory, tuple(text.splitlines())),)

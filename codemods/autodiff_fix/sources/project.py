@@ -1,0 +1,94 @@
+"""The files that the analysis may look at, read on demand."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from autodiff_fix.sources.discovery import walk
+from autodiff_fix.sources.errors import SourceError
+from autodiff_fix.sources.limits import MEGABYTE
+from autodiff_fix.sources.source import Source, read_bytes
+
+# A parsed source takes about this many bytes for each character of its code.
+_TREE_BYTES_PER_CHARACTER = 40
+_CACHE_BYTES = 120 * MEGABYTE
+
+
+class Project:
+    """`overlay` stands in for files on disk.
+
+    `named` are the paths that the user asked for. They belong to the project even where Git ignores
+    them, and a file brings its neighbours. A project that is not `on_disk` has only its overlay.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        overlay: Mapping[Path, Source] | None = None,
+        named: Sequence[Path] = (),
+        *,
+        on_disk: bool = True,
+    ) -> None:
+        self.root = root
+        self._overlay = dict(overlay or {})
+        self._named = named
+        self._on_disk = on_disk
+        self._recent: OrderedDict[Path, Source] = OrderedDict()
+        self._recent_bytes = 0
+        self._files: Sequence[Path] | None = None
+
+    def source(self, path: Path) -> Source | None:
+        try:
+            return self.load(path)
+        except SourceError:
+            return None
+
+    def load(self, path: Path, data: bytes | None = None) -> Source:
+        """Like `source`, but raises `SourceError`. Give `data` if the file was just read."""
+        if path in self._overlay:
+            return self._overlay[path]
+        if path in self._recent:
+            self._recent.move_to_end(path)
+            return self._recent[path]
+        source = Source.from_bytes(path, self.read(path) if data is None else data)
+        self._recent[path] = source
+        self._recent_bytes += _weight(source)
+        while self._recent_bytes > _CACHE_BYTES and len(self._recent) > 1:
+            self._recent_bytes -= _weight(self._recent.popitem(last=False)[1])
+        return source
+
+    def data(self, path: Path) -> bytes | None:
+        try:
+            return self.read(path)
+        except SourceError:
+            return None
+
+    def read(self, path: Path) -> bytes:
+        """Like `data`, but raises `SourceError`."""
+        if known := self._overlay.get(path) or self._recent.get(path):
+            return known.data
+        if not self._on_disk:
+            raise SourceError(path, "does not exist")
+        return read_bytes(path)
+
+    def files(self) -> Sequence[Path]:
+        if self._files is None:
+            found = dict.fromkeys(walk(self.root) if self._on_disk else ())
+            entered = {path.parent for path in found} if self._named else set()
+            for path in self._named if self._on_disk else ():
+                is_directory = path.is_dir()
+                directory = path if is_directory else path.parent
+                if directory != self.root and directory not in entered:
+                    entered.add(directory)
+                    found.update(dict.fromkeys(walk(directory)))
+                if not is_directory:
+                    found[path] = None
+            found.update(dict.fromkeys(self._overlay))
+            self._files = tuple(found)
+        return self._files
+
+
+def _weight(source: Source) -> int:
+    return len(source.data) + _TREE_BYTES_PER_CHARACTER * len(source.text)
