@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from programs import Outcome, contents, run
+from programs import Outcome, contents, run, run_alone
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
@@ -123,6 +123,11 @@ def test_sound_layout():
     for rule in {case.rule for case in CASES}:
         expectations = {case.expect for case in CASES if case.rule == rule}
         assert {"clean"} < expectations <= {"clean", "fix", "report"}, rule
+
+
+def test_sound_in_a_plain_interpreter():
+    gan = FIXTURES / "second-backward" / "gan-concatenated-batch" / "after"
+    assert run_alone(gan).matches(run(gan, "torch"))
 
 
 @cases("clean")
