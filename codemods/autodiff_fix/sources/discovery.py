@@ -39,10 +39,10 @@ def walk(
     top: Path,
     on_error: Callable[[SourceError], None] = lambda error: None,
     excludes: Callable[[Path], Patterns | None] = lambda directory: None,
-) -> Iterator[Path]:
-    """The real path of each file below `top`, in a fixed order. Linked directories are not entered.
+) -> Iterator[tuple[Path, list[Path]]]:
+    """Each directory from `top` down, with the real paths of its files, in a fixed order.
 
-    `excludes` gives the configured patterns for the entries of a directory.
+    Linked directories are not entered. `excludes` gives the configured patterns for a directory.
     """
     pending = [(top, _ignores_above(top))]
     while pending:
@@ -60,7 +60,7 @@ def walk(
         if ".gitignore" in entries:
             ignores = _read_ignores(directory, ".gitignore") + ignores
         excluded = excludes(directory)
-        below = []
+        below, files = [], []
         for name, entry in sorted(entries.items()):
             is_directory = entry.is_dir(follow_symlinks=False)
             if name in _NEVER_ENTERED if is_directory else not _is_code(name):
@@ -71,9 +71,10 @@ def walk(
             if is_directory:
                 below.append((directory / name, ignores))
             elif entry.is_file(follow_symlinks=False):
-                yield directory / name
+                files.append(directory / name)
             elif os.path.isfile(entry.path):
-                yield real_path(entry.path)
+                files.append(real_path(entry.path))
+        yield directory, files
         pending += reversed(below)
 
 
@@ -82,10 +83,14 @@ def real_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(path))
 
 
+def is_project(directory: Path) -> bool:
+    return any(os.path.exists(os.path.join(directory, mark)) for mark in ("pyproject.toml", ".git"))
+
+
 def project_root(directory: Path) -> Path:
     """The nearest project around a directory; else it, or the one that holds its top package."""
     for folder in (directory, *directory.parents):
-        if os.path.isfile(folder / "pyproject.toml") or os.path.exists(folder / ".git"):
+        if is_project(folder):
             return folder
     while os.path.isfile(directory / "__init__.py") and directory.parent != directory:
         directory = directory.parent

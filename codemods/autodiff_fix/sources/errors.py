@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -33,5 +34,22 @@ class SourceError(Exception):
         cell = self.cell and f"cell {self.cell}"
         return "".join(f":{part}" for part in (cell, self.line, self.column) if part)
 
+    @property
+    def message(self) -> str:
+        """The place within the file, in words, and the cause."""
+        parts = (("cell", self.cell), ("line", self.line), ("column", self.column))
+        place = ", ".join(f"{name} {number}" for name, number in parts if number)
+        return f"{place}: {self.cause}" if place else self.cause
+
     def __str__(self) -> str:
         return f"{self.path}{self.place}: {self.cause}"
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The complaint about a misspelt name, with the nearest right one."""
+    import difflib
+
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(name.lower().replace("_", "-"), choices, n=1):
+        return f"unknown {kind} `{name}`; did you mean `{nearest[0]}`?"
+    return f"unknown {kind} `{name}`; choose from {', '.join(choices)}"

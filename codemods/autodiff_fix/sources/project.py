@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from autodiff_fix.sources.discovery import walk
@@ -75,19 +76,20 @@ class Project:
 
     def files(self) -> Sequence[Path]:
         if self._files is None:
-            found = dict.fromkeys(walk(self.root) if self._on_disk else ())
-            entered = {path.parent for path in found} if self._named else set()
-            for path in self._named if self._on_disk else ():
-                is_directory = path.is_dir()
-                directory = path if is_directory else path.parent
-                if directory != self.root and directory not in entered:
-                    entered.add(directory)
-                    found.update(dict.fromkeys(walk(directory)))
-                if not is_directory:
-                    found[path] = None
-            found.update(dict.fromkeys(self._overlay))
-            self._files = tuple(found)
+            in_memory = (path for path in self._overlay if path.is_relative_to(self.root))
+            self._files = tuple(dict.fromkeys([*self._files_on_disk(), *sorted(in_memory)]))
         return self._files
+
+    def _files_on_disk(self) -> Iterator[Path]:
+        entered: set[Path] = set()
+        for path in (self.root, *self._named) if self._on_disk else ():
+            top = path if os.path.isdir(path) else path.parent
+            if top not in entered:
+                for directory, files in walk(top):
+                    entered.add(directory)
+                    yield from files
+            if top != path:
+                yield path
 
 
 def _weight(source: Source) -> int:

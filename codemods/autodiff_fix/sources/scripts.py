@@ -11,7 +11,7 @@ from pathlib import Path
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.splicing import Splice, line_starts, with_plain_line_ends
 
-# PEP 263. `tokenize.detect_encoding` refuses Latin-1 text on the cookie's own line; Python does not.
+# PEP 263. Unlike Python, `tokenize.detect_encoding` refuses Latin-1 text on the first two lines.
 _COOKIE = re.compile(
     rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 )
@@ -35,6 +35,20 @@ def decode_as(path: Path, data: bytes, encoding: str, advice: str) -> str:
         raise SourceError(path, cause, len(body[: error.start + 1].splitlines())) from None
     except (LookupError, ValueError):
         raise SourceError(path, f"its `coding:` line names no text encoding: {encoding}") from None
+
+
+def as_saved(path: Path, text: str) -> bytes:
+    """The bytes that a text would have on disk, in the encoding that it declares."""
+    encoding = _encoding(text.encode(errors="replace"))
+    try:
+        return text.encode(encoding)
+    except (LookupError, ValueError):
+        raise SourceError(path, f"cannot be encoded as {encoding}") from None
+
+
+def as_typed(data: bytes) -> str:
+    """The reverse of `as_saved`: line ends and a byte order mark stay."""
+    return data.decode(_encoding(data))
 
 
 def splice(path: Path, data: bytes, lines: Sequence[str], splices: Sequence[Splice]) -> bytes:

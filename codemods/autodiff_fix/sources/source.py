@@ -12,13 +12,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from autodiff_fix.changes import Edit
 from autodiff_fix.sources import scripts, syntax
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.limits import MAX_FILE_BYTES, MEGABYTE, check_code_size
 from autodiff_fix.sources.splicing import Splice, line_starts, narrowed, spliced
 
 if TYPE_CHECKING:
+    from autodiff_fix.changes import Edit
     from autodiff_fix.sources.notebooks import Cell
 
 
@@ -95,7 +95,7 @@ class Source:
 
     def edited(self, edits: Iterable[Edit]) -> Source:
         """This source after the edits. Equal edits count once; insertions keep their order."""
-        splices = self._splices(edits)
+        splices = self.splices(edits)
         if not splices:
             return self
         if self.is_notebook:
@@ -115,6 +115,26 @@ class Source:
         cell, _, splice = self._in_cell(narrowed(self._splice(edit), self.text))
         start, end = cell.position(splice.start), cell.position(splice.end)
         return PlacedEdit(cell.number, *start, *end, splice.text)
+
+    def offset(self, line: int, column: int) -> int:
+        """The index into `text` of a position."""
+        if (line, column) == (len(self.lines) + 1, 1):
+            return len(self.text)
+        if not (1 <= line <= len(self.lines) and 1 <= column <= len(self.lines[line - 1]) + 1):
+            raise SourceError(self.path, "an edit lies outside the text", line, column)
+        return self._line_starts[line - 1] + column - 1
+
+    def splices(self, edits: Iterable[Edit]) -> list[Splice]:
+        """The edits as offsets into `text`, in order."""
+        splices = []
+        done = 0
+        for edit in sorted(dict.fromkeys(edits), key=lambda edit: edit.span):
+            splice = self._splice(edit)
+            if not done <= splice.start <= splice.end:
+                raise SourceError(self.path, "two edits overlap", edit.span.line, edit.span.column)
+            done = splice.end
+            splices.append(narrowed(splice, self.text))
+        return [splice for splice in splices if splice.text or splice.start < splice.end]
 
     def __reduce__(self) -> tuple[object, ...]:
         return Source, (self.path, self.data, self.text, self.cells)  # Without the cached tree.
@@ -137,31 +157,13 @@ class Source:
         index = bisect_right(self.cells, line, key=lambda c: c.first_line - bool(c.heading))
         return self.cells[max(index - 1, 0)]
 
-    def _offset(self, line: int, column: int) -> int:
-        if (line, column) == (len(self.lines) + 1, 1):
-            return len(self.text)
-        if not (1 <= line <= len(self.lines) and 1 <= column <= len(self.lines[line - 1]) + 1):
-            raise SourceError(self.path, "an edit lies outside the text", line, column)
-        return self._line_starts[line - 1] + column - 1
-
     def _splice(self, edit: Edit) -> Splice:
         span = edit.span
         start, end = (
-            self._offset(span.line, span.column),
-            self._offset(span.end_line, span.end_column),
+            self.offset(span.line, span.column),
+            self.offset(span.end_line, span.end_column),
         )
         return Splice(start, end, edit.text)
-
-    def _splices(self, edits: Iterable[Edit]) -> list[Splice]:
-        splices = []
-        done = 0
-        for edit in sorted(dict.fromkeys(edits), key=lambda edit: edit.span):
-            splice = self._splice(edit)
-            if not done <= splice.start <= splice.end:
-                raise SourceError(self.path, "two edits overlap", edit.span.line, edit.span.column)
-            done = splice.end
-            splices.append(narrowed(splice, self.text))
-        return [splice for splice in splices if splice.text or splice.start < splice.end]
 
     def _in_cell(self, splice: Splice) -> tuple[Cell, Splice, Splice]:
         """The cell of a splice, and the splice within that cell's `code` and its `source`."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
-from os.path import commonprefix
 from typing import NamedTuple
 
 
@@ -22,8 +21,8 @@ def line_starts(lines: Iterable[str]) -> list[int]:
 def narrowed(splice: Splice, text: str) -> Splice:
     """Leave alone what a splice would write again at either end, so that its bytes survive."""
     old, new = text[splice.start : splice.end], splice.text
-    head = len(commonprefix([old, new]))
-    tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = common_length(old, new)
+    tail = common_length(old[head:][::-1], new[head:][::-1])
     return Splice(splice.start + head, splice.end - tail, new[head : len(new) - tail])
 
 
@@ -39,3 +38,9 @@ def spliced(text: str, splices: Sequence[Splice]) -> str:
 
 def with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def common_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many items two sequences start with alike."""
+    shorter = min(len(one), len(other))
+    return next((index for index in range(shorter) if one[index] != other[index]), shorter)

@@ -1,0 +1,1 @@
+"""The output formats. Each is imported only when it is asked for."""

@@ -1,0 +1,44 @@
+"""`--format json`: one object, whose fields are promised in docs/usage.md."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from autodiff_fix.api import as_record
+from autodiff_fix.findings import Finding
+from autodiff_fix.pipeline import Report
+from autodiff_fix.pipeline.records import Repair
+from autodiff_fix.sources.errors import SourceError
+from autodiff_fix.sources.source import Source
+from autodiff_fix_cli.terminal.console import shown_path
+
+_VERIFICATION_FIELDS = ("verdict", "mode", "reference", "device", "max_abs_diff", "reason")
+
+
+def render(report: Report, repairs: Sequence[Repair], cwd: Path) -> str:
+    document = {
+        "findings": [_finding(finding, report.sources) for finding in report.findings],
+        "fixed": [_finding(*repair) for repair in repairs],
+        "errors": list(map(_problem, report.errors)),
+        "warnings": list(map(_problem, report.warnings)),
+    }
+    text = json.dumps(document, indent=2, default=lambda path: shown_path(path, cwd))
+    # These occur only inside strings, and a CI runner that read them in its log would obey.
+    return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b") + "\n"
+
+
+def _finding(finding: Finding, sources: Mapping[Path, Source]) -> dict[str, object]:
+    verification = None
+    if check := finding.verification:
+        verification = {name: getattr(check, name) for name in _VERIFICATION_FIELDS}
+        if not math.isfinite(check.max_abs_diff or 0):
+            verification["max_abs_diff"] = None  # JSON has no NaN and no infinity.
+    return {**asdict(as_record(finding, sources)), "verification": verification}
+
+
+def _problem(error: SourceError) -> dict[str, object]:
+    return {"path": error.path, "message": error.message}

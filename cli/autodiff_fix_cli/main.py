@@ -1,0 +1,48 @@
+"""The entry point. It loads only the command that is asked for, since start-up time matters."""
+
+from __future__ import annotations
+
+import gc
+import os
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+
+import typer
+
+_PROGRAM = "autodiff-fix"
+_CHECK = ("autodiff_fix_cli.command", "check_command")
+_SUBCOMMANDS = {
+    "explain": ("autodiff_fix_cli.explain", "explain_command"),
+    "verify": ("autodiff_fix_cli.verifying", "verify_command"),
+    "suggest": ("autodiff_fix_cli.bot.command", "suggest_command"),
+}
+
+
+def run() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    status = main(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:  # The reader has gone, and Python would complain again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # Spares the exit a walk over every syntax tree.
+    sys.exit(status)
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Run a command line, and give its exit status."""
+    name, (module, function) = _PROGRAM, _CHECK
+    if arguments and arguments[0] in _SUBCOMMANDS:
+        name, (module, function) = f"{_PROGRAM} {arguments[0]}", _SUBCOMMANDS[arguments[0]]
+        arguments = arguments[1:]
+    command: Callable[..., None] = getattr(import_module(module), function)
+    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    try:
+        typer.main.get_command(app).main(list(arguments), prog_name=name)
+    except SystemExit as leaving:
+        return leaving.code if isinstance(leaving.code, int) else int(bool(leaving.code))
+    return 0

@@ -1,0 +1,1 @@
+"""What people read: the text report, progress, and messages."""

@@ -1,0 +1,66 @@
+"""Which fixes can be made at once, and making them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from autodiff_fix.changes import Edit, Span
+from autodiff_fix.findings import Finding
+from autodiff_fix.pipeline.records import edited_paths
+from autodiff_fix.sources.source import Source
+
+_Position = tuple[int, int]
+
+
+def compatible(findings: Iterable[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """The findings whose edits do not even touch, first come first served, and the others.
+
+    An edit that several fixes share is no clash, and is made once.
+    """
+    chosen, deferred = [], []
+    taken: set[Edit] = set()
+    stretches: dict[Path, list[tuple[_Position, _Position]]] = {}
+    for finding in findings:
+        fresh = [edit for edit in edits_of([finding]) if edit not in taken]
+        if any(_touches(edit.span, stretches.get(edit.span.path, [])) for edit in fresh):
+            deferred.append(finding)
+            continue
+        chosen.append(finding)
+        taken.update(fresh)
+        for edit in fresh:
+            insort(stretches.setdefault(edit.span.path, []), (_end(edit.span), _start(edit.span)))
+    return chosen, deferred
+
+
+def apply(findings: Iterable[Finding], source: Source) -> Source:
+    """One file after compatible fixes. Raises `SourceError` unless the result compiles."""
+    result = source.edited(edit for edit in edits_of(findings) if edit.span.path == source.path)
+    result.check_still_compiles(source)
+    return result
+
+
+def by_edited_file(findings: Iterable[Finding]) -> dict[Path, list[Finding]]:
+    by_file: dict[Path, list[Finding]] = {}
+    for finding in findings:
+        for path in edited_paths(finding):
+            by_file.setdefault(path, []).append(finding)
+    return by_file
+
+
+def edits_of(findings: Iterable[Finding]) -> list[Edit]:
+    return [edit for finding in findings if finding.fix for edit in finding.fix.edits]
+
+
+def _start(span: Span) -> _Position:
+    return span.line, span.column
+
+
+def _end(span: Span) -> _Position:
+    return span.end_line, span.end_column
+
+
+def _touches(span: Span, by_end: Sequence[tuple[_Position, _Position]]) -> bool:
+    index = bisect_left(by_end, (_start(span), (0, 0)))
+    return index < len(by_end) and by_end[index][1] <= _end(span)

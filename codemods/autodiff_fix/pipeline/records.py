@@ -1,0 +1,93 @@
+"""What a check and a fix loop hand back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from autodiff_fix.sources.errors import SourceError
+from autodiff_fix.sources.source import Source
+
+if TYPE_CHECKING:
+    from autodiff_fix.changes import Span
+    from autodiff_fix.findings import BlindSpot, Finding
+    from autodiff_fix.pipeline.run import Run
+
+Progress = Callable[[int, int], None]
+"""Called with the number of files done, and the number of all."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """`errors` are files that could not be processed; `warnings` tell what was passed over."""
+
+    findings: Sequence[Finding] = ()
+    errors: Sequence[SourceError] = ()
+    blind_spots: Sequence[BlindSpot] = ()
+    sources: Mapping[Path, Source] = field(default_factory=dict)
+    warnings: Sequence[SourceError] = ()
+    files: int = 0
+    run: Run | None = field(default=None, repr=False, compare=False)
+
+    def out_of_reach(self, finding: Finding) -> list[Path]:
+        """The files that a fix needs and may not edit, as they are not under the named paths."""
+        if self.run is None:
+            return []
+        return [path for path in edited_paths(finding) if not self.run.targets.may_edit(path)]
+
+    def can_apply(self, finding: Finding) -> bool:
+        """Whether `--write` takes this finding's fix, under the options and the configuration."""
+        if finding.fix is None or self.out_of_reach(finding):
+            return False
+        if finding.fix.safety == "safe":
+            return True
+        return self.run is not None and self.run.targets.config(finding.at.path).unsafe_fixes
+
+
+class Repair(NamedTuple):
+    """A finding that is gone, with the sources that its positions refer to."""
+
+    finding: Finding
+    sources: Mapping[Path, Source]
+
+
+class Plan(NamedTuple):
+    """The outcome of the fix loop. Each of `groups` has files that must be written together."""
+
+    start: Report
+    remaining: Report
+    repairs: Sequence[Repair]
+    before: Mapping[Path, Source]
+    after: Mapping[Path, Source]
+    groups: Sequence[Sequence[Path]]
+
+    @property
+    def fixed(self) -> list[Finding]:
+        return [repair.finding for repair in self.repairs]
+
+    @property
+    def left(self) -> Sequence[Finding]:
+        return self.remaining.findings
+
+
+def edited_paths(finding: Finding) -> list[Path]:
+    return sorted({edit.span.path for edit in finding.fix.edits}) if finding.fix else []
+
+
+def marked_spans(finding: Finding) -> Iterator[Span]:
+    yield finding.at
+    yield from (note.at for note in finding.notes)
+
+
+def paths_named(finding: Finding) -> set[Path]:
+    """Every file that a finding, its notes or its changes point into."""
+    changes = finding.fix.changes if finding.fix else ()
+    fields = (value for change in changes for value in vars(change).values())
+    spans = [*marked_spans(finding), *(v for v in fields if isinstance(v, type(finding.at)))]
+    return {span.path for span in spans}.union(edited_paths(finding))
+
+
+def in_order(finding: Finding) -> tuple[Span, str]:
+    return finding.at, finding.rule

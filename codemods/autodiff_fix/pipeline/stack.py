@@ -1,0 +1,53 @@
+"""Runs recursive work where deep recursion is an exception and never a crash."""
+
+from __future__ import annotations
+
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+# Only the pages in use take memory. Windows allows less than 256 MiB.
+_STACK_BYTES = 240 * 2**20
+_RECURSION_LIMIT = 20_000
+# Syntax trees are many objects and no cycles; the default threshold walks them again and again.
+_COLLECT_AFTER_ALLOCATIONS = 200_000
+_LIMITS_IN_USE = threading.Lock()
+
+
+def on_large_stack(work: Callable[[], _T]) -> _T:
+    results: list[_T] = []
+    failures: list[BaseException] = []
+    finished = threading.Event()
+
+    def run() -> None:
+        with _LIMITS_IN_USE:
+            limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
+            sys.setrecursionlimit(_RECURSION_LIMIT)
+            gc.set_threshold(_COLLECT_AFTER_ALLOCATIONS, 2, 4)
+            try:
+                results.append(work())
+            except BaseException as failure:
+                failures.append(failure)
+            finally:
+                sys.setrecursionlimit(limit)
+                gc.set_threshold(*thresholds)
+                finished.set()
+
+    thread = threading.Thread(target=run, daemon=True)
+    previous = threading.stack_size(_STACK_BYTES)
+    try:
+        thread.start()
+    except RuntimeError:
+        return work()  # No room for the stack: the ordinary recursion limit guards the usual one.
+    finally:
+        threading.stack_size(previous)
+    while not finished.wait(0.2):
+        pass  # On Windows only a wait with a time limit lets Ctrl-C through.
+    thread.join()
+    if failures:
+        raise failures[0]
+    return results[0]

@@ -1,0 +1,97 @@
+"""Spreads batches of files over processes. One that dies costs the one file that killed it."""
+
+from __future__ import annotations
+
+import gc
+import multiprocessing
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from typing import Any
+
+from autodiff_fix.pipeline.examining import Examiner, Outcome
+from autodiff_fix.sources.errors import SourceError
+
+
+def in_processes(
+    examiner: Examiner, batches: Iterable[range], jobs: int
+) -> Iterator[tuple[range, dict[int, Outcome]]]:
+    """Each batch with its outcomes, in the order in which they finish.
+
+    `ProcessPoolExecutor` would not do: one dead worker breaks it, and it cannot say which task did.
+    """
+    pending = deque(batches)
+    busy: dict[Any, _Worker] = {}
+    try:
+        while pending or busy:
+            while pending and len(busy) < jobs:
+                try:
+                    worker = _Worker(examiner)
+                except OSError:
+                    jobs = len(busy)
+                    break
+                busy[worker.pipe] = worker
+                worker.give(pending.popleft())
+            if not busy:  # The system allows no further process.
+                yield pending[0], examiner.examine(pending.popleft())
+                continue
+            for pipe in wait(list(busy)):
+                worker = busy[pipe]
+                batch = worker.batch
+                try:
+                    outcomes = worker.pipe.recv()
+                except (EOFError, OSError):
+                    status = busy.pop(pipe).stop()
+                    if len(batch) > 1:
+                        pending.extendleft(range(index, index + 1) for index in batch)
+                        continue
+                    cause = f"the process that was checking it died (status {status})"
+                    error = SourceError(examiner.entries[batch[0]].path, cause)
+                    outcomes = {batch[0]: Outcome(error=error)}
+                else:
+                    if pending:
+                        worker.give(pending.popleft())
+                    else:
+                        busy.pop(pipe).stop()
+                yield batch, outcomes
+    finally:
+        for worker in busy.values():
+            worker.stop()
+
+
+class _Worker:
+    def __init__(self, examiner: Examiner) -> None:
+        can_fork = sys.platform == "linux" and threading.active_count() == 1
+        context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
+        self.pipe, theirs = context.Pipe()
+        self.batch = range(0)
+        arguments = examiner, theirs, self.pipe if can_fork else None
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        self._process.start()
+        theirs.close()
+
+    def give(self, batch: range) -> None:
+        self.batch = batch
+        with suppress(OSError):  # If it has died, the next read will tell.
+            self.pipe.send(batch)
+
+    def stop(self) -> int | None:
+        self.pipe.close()
+        self._process.kill()
+        self._process.join()
+        status: int | None = self._process.exitcode
+        return status
+
+
+def _serve(examiner: Examiner, pipe: Connection, inherited: Connection | None) -> None:
+    if inherited:
+        inherited.close()  # Else this process would outlive a parent that was killed.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.freeze()
+    with suppress(EOFError, OSError):
+        while True:
+            pipe.send(examiner.examine(pipe.recv()))
