@@ -46,6 +46,8 @@ class Cell:
         size = len(self.code)
         if start < 0 or end > size + 2:
             return None
+        if end == size + 2 and not (f"\n{self.code}\n"[: start + 1] + text).endswith("\n"):
+            return None  # It would join this cell's last line to the next cell's first.
         if end > size:
             # The line ends after a cell are not in the file, so the new text goes without one.
             if start > size:

@@ -200,8 +200,8 @@ class Source:
             if new.error and not old.error:
                 raise new.error
             wanted = spliced(old.code + "\n\n", in_code.get(old.number, ()))
-            if new.code.rstrip("\n") != wanted.rstrip("\n"):
-                cause = "a magic would change the meaning of the new code"
+            if new.code.rstrip("\n") != wanted.rstrip("\n") or new.heading != old.heading:
+                cause = "IPython would read the new code in another way"
                 raise SourceError(self.path, cause, cell=old.number)
         return result
 
