@@ -1,0 +1,1 @@
+"""The pull request bot, `autodiff-fix suggest`."""

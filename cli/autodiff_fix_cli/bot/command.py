@@ -1,0 +1,38 @@
+"""The flags of `autodiff-fix suggest`."""
+
+from typing import Annotated
+
+import typer
+from typer import Option
+
+
+def suggest_command(
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the review, and post nothing.")
+    ] = False,
+    unsafe_fixes: Annotated[
+        bool | None,
+        Option("--unsafe-fixes/--no-unsafe-fixes", help="Offer unsafe fixes as suggestions too."),
+    ] = None,
+    verify: Annotated[
+        bool, Option("--verify", help="Run each fix first, and suggest only those that match.")
+    ] = False,
+    python: Annotated[
+        str | None, Option(metavar="EXE", help="The interpreter that --verify runs the code with.")
+    ] = None,
+) -> None:
+    """Review the pull request of this CI job, with fixes that its author commits in one click.
+
+    It runs in a GitHub `pull_request` job with GITHUB_TOKEN, or in a GitLab merge request pipeline
+    with GITLAB_TOKEN. The exit status is 0 if no finding touches a changed line, 1 if one does,
+    and 2 after an error.
+    """
+    if python is not None and not verify:
+        raise typer.BadParameter("it has no effect without --verify", param_hint="--python")
+
+    from autodiff_fix.pipeline import Options
+    from autodiff_fix_cli.bot.run import suggest
+    from autodiff_fix_cli.verifying import VerifyFlags
+
+    flags = VerifyFlags(python=python) if verify else None
+    raise typer.Exit(suggest(Options(unsafe_fixes=unsafe_fixes), flags, dry_run=dry_run))
