@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -23,12 +24,12 @@ CLEAN, FINDINGS_LEFT, ERROR = 0, 1, 2
 
 class Request(NamedTuple):
     paths: Sequence[str]
-    stdin_filename: Path | None
-    options: Options
     action: Literal["report", "diff", "write", "ignore"]
-    layout: str
-    verify: VerifyFlags | None
-    verbose: bool
+    stdin_filename: Path | None = None
+    options: Options = Options()
+    layout: str = "text"
+    verify: VerifyFlags | None = None
+    verbose: bool = False
 
 
 def carry_out(request: Request) -> int:
@@ -46,7 +47,7 @@ def _carry_out(request: Request, out: Console, messages: Console) -> int:
         report = pipeline.check_text(piped, request.stdin_filename, request.options)
     else:
         with progress_bar(sys.stderr) as progress:
-            report = pipeline.check(request.paths, request.options, progress)
+            report = pipeline.check(_expanded(request.paths), request.options, progress)
     report = _verified(report, request.verify)
 
     plan = None if request.action == "report" else _planned(report, request)
@@ -70,6 +71,15 @@ def _carry_out(request: Request, out: Console, messages: Console) -> int:
     messages.list_problems(shown, errors, verbose=request.verbose)
     _print(shown, plan, request, page)
     return ERROR if errors else FINDINGS_LEFT if shown.findings else CLEAN
+
+
+def _expanded(paths: Sequence[str]) -> Sequence[str]:
+    """The shells of Windows leave `*.py` to the program."""
+    if os.name != "nt":
+        return paths
+    from glob import glob
+
+    return [each for path in paths for each in ("*" in path and glob(path)) or [path]]
 
 
 def _planned(report: Report, request: Request) -> Plan:

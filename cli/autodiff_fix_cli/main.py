@@ -5,13 +5,12 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-
-import typer
 
 _PROGRAM = "autodiff-fix"
 _CHECK = ("autodiff_fix_cli.command", "check_command")
+_INTERRUPTED = 130
 _SUBCOMMANDS = {
     "explain": ("autodiff_fix_cli.explain", "explain_command"),
     "verify": ("autodiff_fix_cli.verifying", "verify_command"),
@@ -34,13 +33,30 @@ def run() -> None:
 
 def main(arguments: Sequence[str]) -> int:
     """Run a command line, and give its exit status."""
-    name, (module, function) = _PROGRAM, _CHECK
-    if arguments and arguments[0] in _SUBCOMMANDS:
-        name, (module, function) = f"{_PROGRAM} {arguments[0]}", _SUBCOMMANDS[arguments[0]]
-        arguments = arguments[1:]
-    command: Callable[..., None] = getattr(import_module(module), function)
+    try:
+        if arguments and arguments[0] in _SUBCOMMANDS:
+            name, *rest = arguments
+            return _with_typer(f"{_PROGRAM} {name}", *_SUBCOMMANDS[name], rest)
+        flags = [argument for argument in arguments if argument.startswith("-")]
+        if flags not in ([], ["--write"], ["--diff"]):
+            return _with_typer(_PROGRAM, *_CHECK, arguments)
+        # What hooks and editors run has nothing to parse, and typer would triple its time.
+        from autodiff_fix_cli.checking import Request, carry_out
+
+        paths = [argument for argument in arguments if argument not in flags] or ["."]
+        return carry_out(
+            Request(paths, "write" if "--write" in flags else "diff" if flags else "report")
+        )
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _with_typer(name: str, module: str, function: str, arguments: Sequence[str]) -> int:
+    import typer
+
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    app.command(context_settings={"help_option_names": ["-h", "--help"]})(command)
+    register = app.command(context_settings={"help_option_names": ["-h", "--help"]})
+    register(getattr(import_module(module), function))
     try:
         typer.main.get_command(app).main(list(arguments), prog_name=name)
     except SystemExit as leaving:

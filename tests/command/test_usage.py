@@ -70,6 +70,12 @@ def test_a_usage_error_exits_2_and_touches_nothing(tmp_path, arguments, message)
     assert (tmp_path / "train.py").read_text() == GAN
 
 
+@pytest.mark.parametrize("arguments", [[], ["a.py", "gone"], ["--diff"], ["a.py", "--write"]])
+def test_a_plain_command_line_does_the_same_with_and_without_the_parser(tmp_path, arguments):
+    plain = run(save(tmp_path, {"a.py": GAN}), *arguments)
+    assert plain == run(save(tmp_path, {"a.py": GAN}), *arguments, "--jobs", "1")
+
+
 def test_select_and_ignore(tmp_path):
     save(tmp_path, {"gan.py": GAN, "tape.py": TAPE})
     assert found(tmp_path, "--select", "tape-reuse,cut-graph") == ["tape.py"]
@@ -132,7 +138,7 @@ def test_a_clean_file_loads_nothing_heavy(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.stdout.startswith("No findings in 1 file.")
-    heavy = {"libcst", "httpx", "rich", "multiprocessing", "torch", "autodiff_fix.rules"}
+    heavy = {"libcst", "httpx", "typer", "multiprocessing", "torch", "autodiff_fix.rules"}
     assert heavy.isdisjoint(done.stdout.split())
 
 

@@ -177,7 +177,7 @@ def _strings(table: dict[str, Any], key: str) -> list[str]:
 
 
 def _patterns(base: Path, lines: Iterable[str]) -> Patterns:
-    return Patterns(base, tuple(line[1:] if line.startswith("./") else line for line in lines))
+    return Patterns(base, [line[1:] if line.startswith("./") else line for line in lines])
 
 
 def _settings(tape_strategy: Any, keras_version: Any) -> Settings:

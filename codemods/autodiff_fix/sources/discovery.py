@@ -127,4 +127,4 @@ def _read_ignores(directory: Path, name: str) -> tuple[Patterns, ...]:
         text = os.fsdecode(read_bytes(directory / name)).removeprefix("\ufeff")
     except (SourceError, UnicodeError):
         return ()
-    return (Patterns(directory, tuple(text.splitlines())),)
+    return (Patterns(directory, text.splitlines()),)

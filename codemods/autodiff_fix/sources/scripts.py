@@ -12,10 +12,7 @@ from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.splicing import Splice, line_starts, with_plain_line_ends
 
 # PEP 263. Unlike Python, `tokenize.detect_encoding` refuses Latin-1 text on the first two lines.
-_COOKIE = re.compile(
-    rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
-)
-_EMACS_SUFFIX = re.compile(r"-(?:unix|dos|mac)$")
+_COOKIE = rb"(?:[ \t\f]*(?:#[^\r\n]*)?(?:\r\n?|\n))??[ \t\f]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)"
 
 
 def decode(path: Path, data: bytes) -> str:
@@ -81,5 +78,5 @@ def splice(path: Path, data: bytes, lines: Sequence[str], splices: Sequence[Spli
 
 
 def _encoding(data: bytes) -> str:
-    cookie = _COOKIE.match(data)
-    return _EMACS_SUFFIX.sub("", cookie[1].decode().lower()) if cookie else "utf-8"
+    cookie = re.match(_COOKIE, data) if b"coding" in data else None
+    return re.sub("-(?:unix|dos|mac)$", "", cookie[1].decode().lower()) if cookie else "utf-8"
