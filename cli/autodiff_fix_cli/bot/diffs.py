@@ -38,6 +38,8 @@ class ChangedFile:
     old_path: str
     is_new: bool
     patch: Patch | None
+    seems_only_moved: bool = False
+    """What the host says, though it says the same of some files that it could not compare."""
 
 
 def parse_patch(text: str) -> Patch:

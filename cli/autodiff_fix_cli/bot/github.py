@@ -56,6 +56,7 @@ class GitHub:
                 old_path=entry.get("previous_filename") or entry["filename"],
                 is_new=entry["status"] in ("added", "copied"),
                 patch=parse_patch(entry["patch"]) if entry.get("patch") else None,
+                seems_only_moved=entry["status"] == "renamed" and not entry.get("changes"),
             )
             for entry in entries
             if entry["status"] != "removed"

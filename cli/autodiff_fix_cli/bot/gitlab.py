@@ -52,6 +52,8 @@ class GitLab:
                 old_path=entry["old_path"],
                 is_new=entry["new_file"],
                 patch=parse_patch(entry["diff"]) if entry.get("diff") else None,
+                seems_only_moved=entry["old_path"] != entry["new_path"]
+                and not (entry.get("too_large") or entry.get("collapsed")),
             )
             for entry in entries
             if not entry["deleted_file"]

@@ -67,6 +67,8 @@ def _review_request(host: Host, options: Options, verify: VerifyFlags | None, dr
         except Superseded:
             raise
         except BotError as error:
+            if file.seems_only_moved:
+                return Patch()
             log.say(f"Cannot tell which lines of {file.path} changed: {error}.")
             return None
 
