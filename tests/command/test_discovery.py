@@ -1,8 +1,11 @@
 import os
+import subprocess
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from autodiff_fix.sources.discovery import project_root
+from autodiff_fix.sources.discovery import project_root, walk
 from autodiff_fix.sources.project import Project
 from command_line import GAN, found, notebook, run, save
 
@@ -29,6 +32,31 @@ def test_gitignore_is_respected_at_every_level_unless_a_path_is_named(tmp_path):
     assert found(tmp_path) == ["a.py", "sub/gen_c.py"]
     assert found(tmp_path / "sub") == ["gen_c.py"]
     assert found(tmp_path, "build", "gen_a.py") == ["build/a.py", "gen_a.py"]
+
+
+GLOBS = [
+    *("*", "*/", "**", "/*", "*.py", "x.py", "[xy].py", "a", "a/", "b", "/a"),
+    *("a/*", "a/*/", "a/**", "a/**/", "**/b", "a/b", "a/b/", "a/**/x.py"),
+]
+IGNORE_FILES = st.lists(st.sampled_from(GLOBS + [f"!{glob}" for glob in GLOBS]), max_size=4)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    root = tmp_path_factory.mktemp("repository")
+    subprocess.run(["git", "init", "-q", root], check=True)
+    folders = ["", "a/", "b/", "a/a/", "a/b/", "a/b/a/"]
+    return save(root, {f"{folder}{name}.py": "" for folder in folders for name in "xy"})
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(outer=IGNORE_FILES, inner=IGNORE_FILES)
+def test_the_walk_ignores_exactly_what_git_does(repository, outer, inner):
+    save(repository, {".gitignore": "\n".join(outer), "a/.gitignore": "\n".join(inner)})
+    listing = ["git", "ls-files", "--others", "--exclude-per-directory=.gitignore", "*.py"]
+    by_git = subprocess.check_output(listing, cwd=repository, text=True).split()
+    walked = {path for _, files in walk(repository) for path in files}
+    assert walked == {repository / name for name in by_git}
 
 
 def test_environments_and_checkpoints_are_skipped(tmp_path):

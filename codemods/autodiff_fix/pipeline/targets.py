@@ -60,9 +60,9 @@ class Targets:
             if not os.path.exists(path):
                 targets.errors.append(SourceError(path, "does not exist"))
             elif os.path.isdir(path):
-                directories += targets._unless_excluded(path, f"{path}{os.sep}")
+                directories += targets._unless_excluded(path)
             else:
-                files += targets._unless_excluded(path, str(path))
+                files += targets._unless_excluded(path)
         targets._named = {*files, *directories}
         targets._add(files, directories)
         return targets
@@ -72,7 +72,7 @@ class Targets:
         targets = cls(options)
         looks_like_notebook = data.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{" and b'"cells"' in data
         path = real_path(name or ("stdin.ipynb" if looks_like_notebook else "stdin.py"))
-        if name and not targets._unless_excluded(path, str(path)):
+        if name and not targets._unless_excluded(path):
             return targets
         try:
             targets.overlay[path] = Source.from_bytes(path, data)
@@ -95,9 +95,9 @@ class Targets:
     def by_path(self) -> dict[Path, Entry]:
         return {entry.path: entry for entry in self.entries}
 
-    def _unless_excluded(self, path: Path, spelled: str) -> list[Path]:
+    def _unless_excluded(self, path: Path) -> list[Path]:
         exclude = self.config(path).exclude
-        if exclude and exclude.say(spelled):
+        if exclude and exclude.cover(path):
             cause = f"not checked: `exclude` in {exclude.base / 'pyproject.toml'} covers it"
             self.warnings.append(SourceError(path, cause))
             return []
@@ -131,3 +131,4 @@ class Targets:
             Entry(path, scopes[root], settings, spelled in named_files)
             for spelled, (path, root, settings) in found.items()
         ]
+        self.entries.sort(key=lambda entry: str(entry.scope.root))  # So each is opened once.

@@ -41,7 +41,7 @@ class Config(NamedTuple):
         if rule in self.ignore or (self.select is not None and rule not in self.select):
             return False
         return not any(
-            rule in rules and files.say(str(path)) for files, rules in self.per_file_ignores
+            rule in rules and files.cover(path) for files, rules in self.per_file_ignores
         )
 
 

@@ -65,8 +65,9 @@ def walk(
             is_directory = entry.is_dir(follow_symlinks=False)
             if name in _NEVER_ENTERED if is_directory else not _is_code(name):
                 continue
-            spelled = entry.path + os.sep if is_directory else entry.path
-            if (ignores and _is_ignored(spelled, ignores)) or (excluded and excluded.say(spelled)):
+            if ignores and _is_ignored(entry.path, is_directory, ignores):
+                continue
+            if excluded and excluded.say(entry.path, is_directory=is_directory):
                 continue
             if is_directory:
                 below.append((directory / name, ignores))
@@ -102,9 +103,9 @@ def _is_code(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES) and not name.startswith("._")
 
 
-def _is_ignored(path: str, nearest_first: tuple[Patterns, ...]) -> bool:
+def _is_ignored(path: str, is_directory: bool, nearest_first: tuple[Patterns, ...]) -> bool:
     for patterns in nearest_first:
-        if (verdict := patterns.say(path)) is not None:
+        if (verdict := patterns.say(path, is_directory=is_directory)) is not None:
             return verdict
     return False
 
@@ -118,7 +119,7 @@ def _ignores_above(top: Path) -> tuple[Patterns, ...]:
         ignores += _read_ignores(folder, ".gitignore")
         if os.path.exists(folder / ".git"):
             ignores += _read_ignores(folder, ".git/info/exclude")
-            return () if _is_ignored(f"{top}{os.sep}", ignores) else ignores
+            return () if _is_ignored(str(top), True, ignores) else ignores
     return ()
 
 
