@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-import typer
+from autodiff_fix_cli.verifying.wording import describe
 
 if TYPE_CHECKING:
-    from autodiff_fix.findings import Finding, Verification
+    from autodiff_fix.findings import Finding
     from autodiff_fix.pipeline import Report
+
+__all__ = ["VerifyFlags", "describe", "verify_report"]
 
 
 @dataclass(frozen=True)
@@ -25,16 +27,15 @@ class VerifyFlags:
 
 def verify_report(report: Report, accept: Callable[[Finding], bool], flags: VerifyFlags) -> Report:
     """The same report, with `verification` set on each finding whose fix is accepted."""
-    raise NotImplementedError
+    from autodiff_fix_cli.verifying.reports import verified
+
+    return verified(report, accept, flags)
 
 
-def describe(verification: Verification) -> list[str]:
-    """The lines of the text report for one verification."""
-    raise NotImplementedError
+def __getattr__(name: str) -> Any:
+    """`verify_command`, whose options need typer."""
+    if name != "verify_command":
+        raise AttributeError(name)
+    from autodiff_fix_cli.verifying.command import verify_command
 
-
-def verify_command(
-    before: Annotated[Path, typer.Argument()], after: Annotated[Path, typer.Argument()]
-) -> None:
-    """Run two versions of a program and compare their gradients."""
-    raise NotImplementedError
+    return verify_command

@@ -1,0 +1,119 @@
+"""What the check takes from findings: a framework, the readings, and the places that must run."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from autodiff_fix.changes import Span
+from autodiff_fix.findings import Finding, Reference, Verdict, Verification
+from autodiff_fix.sources.source import Source
+
+Lines = dict[Path, set[int]]
+
+_ABOUT_MEMORY = {"tape-release", "tape-reentry", "graph-accumulation", "retain-graph"}
+_ABOUT_TRACING = {"leaked-tensor", "frozen-attribute", "shared-function", "variable-in-function"}
+
+
+@dataclass(frozen=True)
+class Repairs:
+    """`findings` want a verdict. `after` has the files with all of `fixed` applied, which may be
+    more: a repair can uncover the next fault. `unfixed` are the faults that remain."""
+
+    findings: Sequence[Finding]
+    fixed: Sequence[Finding]
+    unfixed: Sequence[Finding]
+    sources: Mapping[Path, Source]
+    after: Mapping[Path, Source]
+
+
+def blamed_on(unfixed: Finding, mismatch: Verification) -> Verification:
+    """A mismatch says nothing of one repair while another fault is left in the same code."""
+    place = f"{unfixed.at.path.name}:{unfixed.at.line}"
+    return replace(
+        mismatch,
+        verdict=Verdict.INCONCLUSIVE,
+        reason=f"{mismatch.reason}, but the {unfixed.rule} fault at {place} is still there",
+        advice="repair that one too, then check again",
+    )
+
+
+def not_yet_shown(match: Verification) -> Verification:
+    """A repair that should change results has proved nothing while the original agrees too."""
+    return replace(
+        match,
+        verdict=Verdict.INCONCLUSIVE,
+        reason=f"the fault does not show in {match.steps} steps, so any repair would pass",
+        advice="raise --verify-steps",
+    )
+
+
+def framework_of(finding: Finding) -> str:
+    is_tensorflows = finding.rule.startswith("tape-") or finding.rule in _ABOUT_TRACING
+    return "tensorflow" if is_tensorflows else "torch"
+
+
+def is_about_memory(findings: Iterable[Finding]) -> bool:
+    return any(finding.rule in _ABOUT_MEMORY for finding in findings)
+
+
+def is_about_tracing(findings: Iterable[Finding]) -> bool:
+    return any(finding.rule in _ABOUT_TRACING for finding in findings)
+
+
+def references_of(findings: Iterable[Finding]) -> list[Reference]:
+    """The readings to impose together. None at all is the original as it is."""
+    named = {finding.reference for finding in findings}
+    return [each for each in Reference if each in named and each is not Reference.AS_IS]
+
+
+def marked_spans(finding: Finding) -> Iterator[Span]:
+    yield finding.at
+    yield from (note.at for note in finding.notes)
+
+
+def all_spans(finding: Finding) -> Iterator[Span]:
+    yield from marked_spans(finding)
+    yield from (edit.span for edit in (finding.fix.edits if finding.fix else ()))
+
+
+def statement_lines(spans: Iterable[Span], sources: Mapping[Path, Source]) -> Lines:
+    """The lines of the statements that spans start in; of a compound statement, its head."""
+    lines: Lines = {}
+    for span in spans:
+        if span.path in sources:
+            statement = statement_at(sources[span.path].parse(), span.line)
+            found = own_lines(statement) if statement else [span.line]
+            lines.setdefault(span.path, set()).update(found)
+    return lines
+
+
+def statement_at(tree: ast.AST, line: int) -> ast.stmt | None:
+    path = statements_around(tree, line)
+    return path[-1] if path else None
+
+
+def statements_around(tree: ast.AST, line: int) -> list[ast.stmt]:
+    """The statements that hold a line, outermost first."""
+    for child in ast.iter_child_nodes(tree):
+        if isinstance(child, ast.stmt):
+            if first_line(child) <= line <= (child.end_lineno or 0):
+                return [child, *statements_around(child, line)]
+        elif isinstance(child, ast.ExceptHandler | ast.match_case) and (
+            inner := statements_around(child, line)
+        ):
+            return inner
+    return []
+
+
+def first_line(statement: ast.stmt) -> int:
+    decorators: list[ast.expr] = getattr(statement, "decorator_list", [])
+    return min([statement.lineno, *(decorator.lineno for decorator in decorators)])
+
+
+def own_lines(statement: ast.stmt) -> range:
+    body: list[ast.stmt] = getattr(statement, "body", [])
+    last = max(first_line(body[0]) - 1, statement.lineno) if body else statement.end_lineno
+    return range(first_line(statement), (last or statement.lineno) + 1)

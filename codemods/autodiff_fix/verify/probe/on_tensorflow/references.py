@@ -1,0 +1,29 @@
+"""What faulty TensorFlow code means, imposed on it while it runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import tensorflow as tf
+
+from .build_once import BuildOnce
+from .connected import Connected
+from .observer import Observer
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def impose(run: Run, observer: Observer) -> None:
+    """Eager execution, the other half of forgiving, is in `functions`."""
+    if not run.references:
+        return
+    run.patches.wrap(tf.GradientTape, "__init__", _persistent)
+    if "connected" in run.references:
+        observer.after_step.append(Connected(run).forget_history)
+    if "build-once" in run.references:
+        BuildOnce(run)
+
+
+def _persistent(original: Any, tape: Any, persistent: bool = False, *args: Any, **kw: Any) -> None:
+    original(tape, True, *args, **kw)

@@ -1,0 +1,116 @@
+"""Lets real layers and losses take stand-ins, whose shapes are guesses.
+
+A call that fails on a shape or a dtype is made again with its inputs reshaped. That is the same
+differentiable function before and after a fix, so it hides no difference in gradients.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import tensorflow as tf
+
+from ..patches import Patches
+from .packages import keras_packages
+
+_SHAPE_ERRORS = (ValueError, TypeError, tf.errors.InvalidArgumentError)
+_IMAGE_SIDE = 32
+
+
+def fit(tensor: Any, shape: Any) -> Any:
+    """The tensor in another shape, repeated or averaged so that every element counts."""
+    tensor, shape = tf.convert_to_tensor(tensor), list(shape)
+    size, present = math.prod(shape), tensor.shape.num_elements()
+    folds = -(-present // size)
+    flat = tf.tile(tf.reshape(tensor, [-1]), [-(-folds * size // present)])[: folds * size]
+    folded = tf.reshape(flat, [size, folds])
+    return tf.reshape(
+        tf.reduce_mean(folded, 1) if tensor.dtype.is_floating else folded[:, 0], shape
+    )
+
+
+def bend_shapes(patches: Patches) -> None:
+    for name in ("__add__", "__sub__", "__mul__", "__truediv__"):
+        patches.wrap(tf.Tensor, name, _retrying(lambda a, b: (a, _like(b, a))))
+    patches.wrap(tf, "concat", _retrying(_concatenated))
+    patches.wrap(tf, "reshape", _retrying(_reshaped))
+    for name in ("sigmoid_cross_entropy_with_logits", "softmax_cross_entropy_with_logits"):
+        patches.wrap(tf.nn, name, _retrying(lambda labels, logits: (_like(labels, logits), logits)))
+    patches.wrap(tf.nn, "sparse_softmax_cross_entropy_with_logits", _retrying(_classes))
+    for keras in keras_packages():
+        patches.wrap(keras.losses.Loss, "__call__", _retrying(_loss_inputs))
+        patches.wrap(keras.layers.Layer, "__call__", _call_layer)
+
+
+def _retrying(bend: Callable[..., Any]) -> Callable[..., Any]:
+    def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except _SHAPE_ERRORS:
+            with suppress(*_SHAPE_ERRORS, AttributeError):
+                return original(*bend(*args, **kwargs))
+            raise
+
+    return call
+
+
+def _like(tensor: Any, model: Any) -> Any:
+    return fit(tf.cast(tensor, model.dtype), model.shape)
+
+
+def _concatenated(values: Any, axis: int) -> Any:
+    if not isinstance(values, (list, tuple)) or not isinstance(axis, int):
+        raise TypeError("a slip in the call, not a shape")
+    model = max(values, key=lambda tensor: tensor.shape.num_elements())
+    return [_like(tensor, model) for tensor in values], axis
+
+
+def _reshaped(tensor: Any, shape: Any) -> Any:
+    sizes = [tensor.shape[0] if size == -1 else int(size) for size in shape]
+    return fit(tensor, sizes), sizes
+
+
+def _classes(labels: Any, logits: Any) -> Any:
+    whole = tf.cast(tf.cast(labels, tf.float32) * logits.shape[-1], tf.int32) + tf.cast(
+        labels, tf.int32
+    )
+    return fit(whole, logits.shape[:-1]) % logits.shape[-1], logits
+
+
+def _loss_inputs(loss: Any, y_true: Any, y_pred: Any) -> Any:
+    if "Sparse" in type(loss).__name__:
+        return (loss, *_classes(y_true, y_pred))
+    return loss, _like(y_true, y_pred), y_pred
+
+
+def _call_layer(original: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
+    if args and isinstance(args[0], tf.Tensor) and args[0].shape.is_fully_defined():
+        shape = _accepted_shape(layer, args[0].shape.as_list())
+        if shape != args[0].shape.as_list():
+            args = (fit(args[0], shape), *args[1:])
+    return original(layer, *args, **kwargs)
+
+
+def _accepted_shape(layer: Any, given: list[int]) -> list[int]:
+    """Found beforehand, since a layer that has failed once may be left half built."""
+    first = (
+        (getattr(layer, "layers", None) or [None])[0]
+        if type(layer).__name__ == "Sequential"
+        else None
+    )
+    inputs = getattr(layer, "inputs", None) if hasattr(layer, "layers") else None
+    if isinstance(inputs, list) and len(inputs) == 1:
+        wanted = list(inputs[0].shape)
+        known = given if len(given) == len(wanted) else [*given[:1], *[_IMAGE_SIDE] * len(wanted)]
+        return [size or fallback for size, fallback in zip(wanted, known)]
+    if first is not None:
+        return _accepted_shape(first, given)
+    spec = getattr(layer, "input_spec", None)
+    rank = getattr(spec, "ndim", None) or max(getattr(spec, "min_ndim", None) or 0, len(given))
+    shape = list(given) if rank == len(given) else [*given[:1], *[_IMAGE_SIDE] * (rank - 2), 1]
+    for axis, size in (getattr(spec, "axes", None) or {}).items():
+        shape[int(axis)] = size or shape[int(axis)]
+    return shape

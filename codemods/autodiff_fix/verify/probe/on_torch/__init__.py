@@ -1,0 +1,63 @@
+"""The probe's PyTorch half."""
+
+from __future__ import annotations
+
+import importlib
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .. import guard
+from ..patches import Patches
+from . import placement, references
+from .observer import Observer, flat_values
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def warm_up() -> None:
+    """Load what the first optimizer or backward pass would load in each run."""
+    for module in ("torch._dynamo", "torch.fx.experimental.symbolic_shapes"):
+        with suppress(Exception):
+            importlib.import_module(module)
+
+
+def install(run: Run) -> None:
+    torch.manual_seed(0)
+    run.patches.callback(torch.set_default_dtype, torch.get_default_dtype())
+    run.patches.callback(torch.set_grad_enabled, True)
+    run.patches.callback(torch.set_anomaly_enabled, False)
+    run.patches.wrap(torch, "compile", _leave_uncompiled)
+    if run.job["guard"]:
+        torch.set_num_threads(1)
+        run.patches.wrap(torch.utils.data.DataLoader, "__iter__", _load_in_this_process)
+    placement.install(run)
+    references.impose(run, Observer(run))
+
+
+def numbers(value: Any) -> list[float]:
+    if type(value).__module__ == "numpy" and getattr(value, "dtype", None) is not None:
+        with torch._C.DisableTorchFunction():
+            value = torch.tensor(value.tolist()) if value.dtype.kind in "fiub" else None
+    return flat_values(value) if isinstance(value, torch.Tensor) else []
+
+
+def forbid_files(patches: Patches) -> None:
+    for owner in (torch, torch.jit):
+        patches.wrap(owner, "save", guard.refuse)
+        patches.wrap(owner, "load", guard.refuse)
+    patches.wrap(torch, "from_file", guard.refuse)
+    patches.wrap(torch.jit.ScriptModule, "save", guard.refuse)
+    patches.wrap(torch.jit.RecursiveScriptModule, "save", guard.refuse)
+    patches.wrap(torch.distributed, "init_process_group", guard.refuse)
+
+
+def _leave_uncompiled(original: Any, model: Any = None, **options: Any) -> Any:
+    return (lambda function: function) if model is None else model
+
+
+def _load_in_this_process(original: Any, loader: Any) -> Any:
+    vars(loader).update(num_workers=0, persistent_workers=False, pin_memory=False, timeout=0)
+    return original(loader)

@@ -1,0 +1,133 @@
+"""What faulty PyTorch code means, imposed on it while it runs."""
+
+from __future__ import annotations
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from .graph import Mode, inputs_of, is_view_of_leaf, leaf_of, leaves, tensors_in
+from .observer import Listener, Observer, Pass, unobserved
+from .replay import Replay
+from .sharing import Lessons, Survey
+
+if TYPE_CHECKING:
+    from ..run import Run
+
+
+def impose(run: Run, observer: Observer) -> None:
+    wanted = run.references
+    if not wanted:
+        return
+    listeners = observer.listeners
+    if wanted & {"recomputed", "connected"}:
+        listeners.append(Replay(run))  # First: it replaces the graph that the others look at.
+    listeners.append(Forgiving(run))
+    if wanted & {"ownership", "label", "truncation"}:
+        run.patches.enter_context(Births(run))
+    if wanted & {"ownership", "label"}:
+        lessons = run.job["lessons"]
+        listeners.append(Survey(run) if lessons is None else Lessons(lessons))
+    if "truncation" in wanted:
+        listeners.append(Truncation(run))
+    if "fresh-gradients" in wanted:
+        listeners.append(FreshGradients())
+
+
+class Forgiving(Listener):
+    """No pass frees a graph, and no step spoils what a forward pass saved."""
+
+    def __init__(self, run: Run) -> None:
+        run.patches.enter_context(torch.autograd.graph.saved_tensors_hooks(_copy, lambda it: it))
+
+    def before_pass(self, backward: Pass) -> None:
+        backward.retain = True
+
+
+def _copy(tensor: Any) -> Any:
+    with unobserved():
+        return tensor.detach().clone()
+
+
+class Births(Mode):
+    """Writes on each node where it was made, and after how many passes."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self._run = run
+        self._serials = itertools.count()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        with unobserved():
+            pending = [tensor.grad_fn for tensor in tensors_in(result) if tensor.grad_fn]
+        site = None
+        while pending:
+            node = pending.pop()
+            if leaf_of(node) is None and "site" not in node.metadata:
+                site = site or self._run.user.site()
+                born = self._run.gradients_taken
+                node.metadata.update(site=site, born=born, serial=next(self._serials))
+                pending += inputs_of(node)
+        return result
+
+
+class Truncation(Listener):
+    """What an earlier round's pass went through, or left hanging on it, is a constant now.
+
+    A round ends when a pass comes from a place that has already had one in that round.
+    """
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._sites: set[int] = set()
+        self._round_began = 0
+
+    def before_pass(self, backward: Pass) -> None:
+        number = self._run.gradients_taken
+        if backward.site in self._sites:
+            self._sites.clear()
+            self._round_began = number
+        self._sites.add(backward.site)
+        spent = set()
+        for node in backward.nodes:
+            if leaf_of(node) is not None:
+                continue
+            passed = node.metadata.setdefault("passed", number) < self._round_began
+            is_old = node.metadata.get("born", number) < self._round_began - 1
+            hangs_on = is_old and any(earlier in spent for earlier in inputs_of(node))
+            if hangs_on or (passed and not is_view_of_leaf(node)):
+                spent.add(node)
+        backward.blocked += spent
+
+
+class FreshGradients(Listener):
+    """The first pass after a step starts from nothing, and zeroing just before a step is undone."""
+
+    def __init__(self) -> None:
+        self._stepped: list[Any] = []
+        self._wiped: dict[int, Any] = {}
+
+    def before_pass(self, backward: Pass) -> None:
+        reached = leaves(backward.nodes)
+        for parameter in reached:
+            self._wiped.pop(id(parameter), None)
+        if self._stepped:
+            for parameter in self._stepped + reached:
+                parameter.grad = None
+        self._stepped = []
+
+    def before_zeroing(self, parameters: list[Any]) -> None:
+        used = set(map(id, self._stepped))
+        for parameter in parameters:
+            if parameter.grad is not None and id(parameter) not in used:
+                self._wiped[id(parameter)] = parameter.grad.clone()
+
+    def before_step(self, parameters: list[Any]) -> None:
+        for parameter in parameters:
+            if id(parameter) in self._wiped:
+                parameter.grad = self._wiped.pop(id(parameter))
+
+    def after_step(self, parameters: list[Any]) -> None:
+        self._stepped += parameters

@@ -1,0 +1,269 @@
+"""Writes a cut as scripts, and remembers which line of the user's each of their lines is."""
+
+from __future__ import annotations
+
+import ast
+import os
+import pprint
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from autodiff_fix.changes import Side
+from autodiff_fix.sources.source import Source
+from autodiff_fix.verify.observation import Json
+from autodiff_fix.verify.server import PROBE_PACKAGE
+from autodiff_fix.verify.snippets import syntax
+from autodiff_fix.verify.snippets.cutting import Cut, Module
+from autodiff_fix.verify.snippets.drivers import ROUNDS, Driver, driver_text
+from autodiff_fix.verify.snippets.imports import USUAL_IMPORTS, is_trusted
+from autodiff_fix.verify.snippets.syntax import Definition, Import
+
+StatementKey = tuple[Path, str]
+Line = tuple[str, int]
+"""Text, and the line of the user's that it comes from; 0 for none."""
+
+_SUPPORT = "snippet_stand_ins"
+_SUPPORT_TEXT = '''\
+"""What `stand_in` gives for each name, guessed from how the snippet uses that name."""
+
+import sys
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[{depth}]))
+
+from {probe}.stand_ins import StandIns
+
+ROLES = {roles}
+
+stand_in = StandIns("{framework}", ROLES)
+'''
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What rehearsals have taught."""
+
+    roles: Mapping[str, Json]
+    replaced: frozenset[StatementKey] = frozenset()
+    undefined: frozenset[tuple[Path, str]] = frozenset()
+    shortens_loops: bool = False
+    repeats: bool = False
+
+
+@dataclass
+class Draft:
+    """`origins` gives, for each file by its relative name, the user's file and line numbers."""
+
+    entry: str
+    texts: dict[str, str] = field(default_factory=dict)
+    origins: dict[str, tuple[Path, list[int]]] = field(default_factory=dict)
+
+    def write(self, folder: Path) -> None:
+        for name, text in self.texts.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text, encoding="utf-8", errors="backslashreplace")
+
+    def origin(self, name: str, line: int) -> tuple[Path, int] | None:
+        path, lines = self.origins.get(name, (None, []))
+        return (
+            (path, lines[line - 1]) if path and 0 < line <= len(lines) and lines[line - 1] else None
+        )
+
+
+def statement_key(path: Path, statement: ast.stmt) -> StatementKey:
+    """The same in both versions, for a statement that the repair does not touch."""
+    return path, type(statement).__name__ + "".join(map(ast.dump, syntax.head(statement)))
+
+
+def draft(cut: Cut, driver: Driver | None, framework: str, choices: Choices, side: Side) -> Draft:
+    result = Draft(_name(cut, cut.entry))
+    for path, module in cut.modules.items():
+        writer = _Writer(cut, module, choices, side)
+        lines = writer.body(choices.repeats and path == cut.entry)
+        if driver and path == cut.entry:
+            calls = driver_text(driver, module.sources, side, choices.roles)
+            lines += [(text, 0) for text in ["", "", *calls.split("\n")]]
+        lines = [(text, 0) for text in writer.header(lines)] + lines
+        name = _name(cut, path)
+        result.texts[name] = "".join(f"{text}\n" for text, _ in lines)
+        result.origins[name] = path, [origin for _, origin in lines]
+        for folder in path.relative_to(cut.base).parents[:-1]:
+            if cut.files.source(cut.base / folder / "__init__.py"):
+                result.texts.setdefault(f"{folder.as_posix()}/__init__.py", "")
+    if any(_SUPPORT in text for text in result.texts.values()):
+        support = Path(result.entry).with_name(f"{_SUPPORT}.py")
+        result.texts[support.as_posix()] = _SUPPORT_TEXT.format(
+            depth=len(support.parts) + 1,
+            probe=PROBE_PACKAGE,
+            roles=pprint.pformat(dict(choices.roles), width=100, sort_dicts=False),
+            framework=framework,
+        )
+    return result
+
+
+def _name(cut: Cut, path: Path) -> str:
+    return path.relative_to(cut.base).with_suffix(".py").as_posix()
+
+
+class _Writer:
+    def __init__(self, cut: Cut, module: Module, choices: Choices, side: Side) -> None:
+        self._cut = cut
+        self._module = module
+        self._choices = choices
+        self._source: Source = module.sources[side]
+        self._statements = module.statements(side)
+
+    def header(self, body: list[Line]) -> list[str]:
+        cut, module = self._cut, self._module
+        missing = module.undefined()
+        missing |= {name for path, name in self._choices.undefined if path == module.path}
+        original = module.sources[Side.BEFORE].parse()
+        if not any(isinstance(each, Import) for each in ast.walk(original)):
+            used = {name for each in module.kept for name in syntax.free_names(each)}
+            missing |= used & {
+                "tf",
+                "torch",
+            }  # A repair of a fragment may be the first to say them.
+        lines = [USUAL_IMPORTS[name] for name in sorted(missing & USUAL_IMPORTS.keys())]
+        lines += [f'{name} = stand_in("{name}")' for name in sorted(missing - USUAL_IMPORTS.keys())]
+        is_entry = module.path == cut.entry
+        if is_entry and self._choices.shortens_loops:
+            lines.append("stand_in.shorten_fit()")
+        stands_in = any("stand_in" in text for text in [*lines, *(text for text, _ in body)])
+        if stands_in:
+            lines.insert(0, f"from {_SUPPORT} import stand_in")
+        if is_entry:
+            lines[:0] = self._paths()
+        futures = [it for it in original.body if getattr(it, "module", "") == "__future__"]
+        if stands_in or futures:  # An annotation may name a class that is absent.
+            lines.insert(0, "from __future__ import annotations")
+        return [*lines, ""] if lines else []
+
+    def _paths(self) -> list[str]:
+        here = self._cut.entry.parent
+        others = [os.path.relpath(root, here) for root in self._cut.import_roots if root != here]
+        if not others:
+            return []
+        lines = ["import os, sys"]
+        lines += [
+            f"sys.path.insert(1, os.path.join(os.path.dirname(__file__), {it!r}))" for it in others
+        ]
+        if any(getattr(each, "level", 0) for top in self._statements for each in ast.walk(top)):
+            top = min((it for it in self._cut.import_roots if it in here.parents), default=here)
+            lines.append(f"__package__ = {'.'.join(here.relative_to(top).parts)!r}")
+        return lines
+
+    def body(self, repeats: bool) -> list[Line]:
+        lines: list[Line] = []
+        indent, end = "", 0
+        for statement in self._statements:
+            if repeats and not indent and not _only_sets_up(statement):
+                lines += [("", 0), (f"for _ in range({ROUNDS}):", 0)]
+                indent = "    "
+            written = self._written(statement)
+            lines += [("", 0)] * min(max(written[0][1] - end - 1, 0), 2) if end else []
+            lines += [(indent + text, origin) for text, origin in written]
+            end = statement.end_lineno or 0
+        return lines
+
+    def _written(self, statement: ast.stmt) -> list[Line]:
+        start, end = self._extent(statement)
+        text = self._source.text
+        rest = text[end:].partition("\n")[0]
+        end += len(rest) if rest.lstrip().startswith("#") else 0
+        lines: list[Line] = [("", text.count("\n", 0, start) + 1)]
+        for low, high, new in [*sorted(self._changes(statement, True)), (end, end, "")]:
+            first, *others = text[start:low].split("\n")
+            number = text.count("\n", 0, start) + 1
+            lines[-1] = (lines[-1][0] + first, lines[-1][1])
+            lines += [(each, number + at) for at, each in enumerate(others, 1)]
+            lines[-1] = (lines[-1][0] + new, lines[-1][1])
+            start = high
+        return lines
+
+    def _extent(self, node: ast.stmt | ast.expr) -> tuple[int, int]:
+        def offset(line: int, byte: int) -> int:
+            before = self._source.lines[line - 1].encode(errors="surrogatepass")[:byte]
+            return self._source.offset(line, len(before.decode(errors="surrogatepass")) + 1)
+
+        start = offset(node.lineno, node.col_offset)
+        for decorator in getattr(node, "decorator_list", [])[:1]:
+            start = self._source.text.rindex("@", 0, offset(decorator.lineno, decorator.col_offset))
+        return start, offset(node.end_lineno or 0, node.end_col_offset or 0)
+
+    def _changes(self, node: ast.AST, is_top: bool = False) -> Iterator[tuple[int, int, str]]:
+        if isinstance(node, ast.stmt):
+            is_replaced = statement_key(self._module.path, node) in self._choices.replaced
+            if isinstance(node, Import):
+                if (text := self._import(node, is_top, is_replaced)) != ast.unparse(node):
+                    yield *self._extent(node), text
+            elif is_replaced:
+                part, text = _replacement(node)
+                yield *self._extent(part), text
+                if part is node:
+                    return
+            elif isinstance(node, ast.For) and self._choices.shortens_loops:
+                start, end = self._extent(node.iter)
+                yield from [(start, start, "stand_in.rounds(("), (end, end, "))")]
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.expr):
+                yield from self._changes(child)
+
+    def _import(self, statement: Import, is_top: bool, is_replaced: bool) -> str:
+        kept, absent = [], []
+        for alias in statement.names:
+            bound = alias.asname or alias.name.partition(".")[0]
+            if is_top and bound != "*" and bound not in self._module.needed:
+                continue
+            if not is_replaced and self._is_available(statement, alias.name):
+                kept.append(alias)
+            elif bound != "*":
+                absent.append(f'{bound} = stand_in("{bound}")')
+        if kept and isinstance(statement, ast.Import):
+            absent.insert(0, ast.unparse(ast.Import(kept)))
+        elif kept and isinstance(statement, ast.ImportFrom) and statement.module != "__future__":
+            absent.insert(0, ast.unparse(ast.ImportFrom(statement.module, kept, statement.level)))
+        return "; ".join(absent) or "pass"
+
+    def _is_available(self, statement: Import, name: str) -> bool:
+        cut, path = self._cut, self._module.path
+        if isinstance(statement, ast.Import):
+            found = cut.resolve(path, name)
+            return found in cut.modules if found else is_trusted(name)
+        package, level = statement.module or "", statement.level
+        found = [cut.resolve(path, it, level) for it in (package, f"{package}.{name}".lstrip("."))]
+        if any(found):
+            return any(each in cut.modules for each in found)
+        return not level and is_trusted(package)
+
+
+def _replacement(statement: ast.stmt) -> tuple[ast.stmt | ast.expr, str]:
+    """The part of a statement that cannot run, and what runs in its place."""
+    match statement:
+        case ast.For(target=target, iter=items):
+            return items, f"stand_in.batches({syntax.pattern(target)!r})"
+        case ast.With(items=[item, *_]):
+            return item.context_expr, 'stand_in("context")'
+        case ast.If(test=test) | ast.While(test=test):
+            return test, "False"
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return statement, f'{name} = stand_in("{name}")'
+        case ast.Assign() | ast.AnnAssign():
+            targets = syntax.targets(statement)
+            wanted = syntax.pattern(targets[0])
+            if not isinstance(targets[0], ast.Subscript):
+                value = (
+                    f"stand_in({wanted!r})"
+                    if isinstance(wanted, str)
+                    else f"stand_in.like({wanted!r})"
+                )
+                return statement, " = ".join([*map(ast.unparse, targets), value])
+    return statement, "pass"
+
+
+def _only_sets_up(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.Assign):
+        called = syntax.called_names(statement)
+        return not called or any(name[:1].isupper() or name == "function" for name in called)
+    return isinstance(statement, Definition | Import)

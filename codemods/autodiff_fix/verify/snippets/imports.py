@@ -1,0 +1,85 @@
+"""Which imports a snippet keeps, which it follows into the project, and which get stand-ins."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+
+from autodiff_fix.changes import Side
+from autodiff_fix.sources.errors import SourceError
+from autodiff_fix.sources.project import Project
+from autodiff_fix.sources.source import Source
+
+# Other libraries may download, log or open windows, so they are never imported.
+_COMPUTING_ONLY = {"numpy", "scipy", "einops", "torch", "tensorflow", "tensorflow_probability"}
+_TRUSTED = {*sys.stdlib_module_names, *_COMPUTING_ONLY, "keras", "tf_keras", "typing_extensions"}
+
+USUAL_IMPORTS = {
+    "tf": "import tensorflow as tf",
+    "tensorflow": "import tensorflow",
+    "keras": "from tensorflow import keras",
+    "layers": "from tensorflow.keras import layers",
+    "K": "from tensorflow.keras import backend as K",
+    "torch": "import torch",
+    "nn": "from torch import nn",
+    "optim": "from torch import optim",
+    "autograd": "from torch import autograd",
+    "F": "import torch.nn.functional as F",
+    "Variable": "from torch.autograd import Variable",
+    "np": "import numpy as np",
+    **{name: f"import {name}" for name in ("numpy", "math", "os", "random", "time", "itertools")},
+}
+
+
+def is_trusted(module: str) -> bool:
+    return module.partition(".")[0] in _TRUSTED
+
+
+class Files:
+    """A project before and after its repairs. Several threads may read it."""
+
+    def __init__(self, project: Project, after: Mapping[Path, Source]) -> None:
+        self._project = project
+        self._after = after
+        self._lock = threading.Lock()
+
+    def source(self, path: Path, side: Side = Side.BEFORE) -> Source | None:
+        with self._lock:
+            found = self._project.source(path)
+        found = self._after.get(path, found) if side is Side.AFTER else found
+        try:
+            return found if found and found.parse() else None
+        except SourceError:
+            return None
+
+    def importers(self, paths: set[Path]) -> list[Path]:
+        """Files that may import one of these, nearest first."""
+        names = {
+            (path.parent.name if path.stem == "__init__" else path.stem).encode() for path in paths
+        }
+        near = next(iter(sorted(paths))).parent
+        with self._lock:
+            found = [
+                path
+                for path in self._project.files()
+                if path not in paths
+                and any(name in (self._project.data(path) or b"") for name in names)
+            ]
+        return sorted(found, key=lambda path: (path.parent != near, "test" in path.name, path))
+
+    def search_path(self, entry: Path) -> list[Path]:
+        """Where absolute imports are looked for: beside the script, then up to the project's root."""
+        root = self._project.root
+        above = [folder for folder in entry.parents[1:] if folder.is_relative_to(root)]
+        return [entry.parent, *above, root / "src"]
+
+    def module(self, folder: Path, dotted: str) -> Path | None:
+        """The file of a module. For a package without `__init__.py`, where that file would be."""
+        stem = folder.joinpath(*dotted.split("."))
+        package = stem / "__init__.py"
+        for path in (package, *([stem.with_name(stem.name + ".py")] if dotted else ())):
+            if self.source(path):
+                return path
+        return package if stem.is_dir() and any(stem.glob("*.py")) else None

@@ -1,0 +1,122 @@
+"""Questions about syntax trees that the snippet's makers share."""
+
+from __future__ import annotations
+
+import ast
+import symtable
+import warnings
+from collections.abc import Iterator
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+Pattern: TypeAlias = "str | list[Pattern]"
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+Import = ast.Import | ast.ImportFrom
+
+_NAMES: WeakKeyDictionary[ast.stmt, tuple[frozenset[str], frozenset[str]]] = WeakKeyDictionary()
+
+
+def bound_names(statement: ast.stmt) -> frozenset[str]:
+    """The global names that a top-level statement may bind, from within its functions too."""
+    return _global_names(statement)[0]
+
+
+def free_names(statement: ast.stmt) -> frozenset[str]:
+    return _global_names(statement)[1]
+
+
+def _global_names(statement: ast.stmt) -> tuple[frozenset[str], frozenset[str]]:
+    if statement not in _NAMES:
+        bound: set[str] = set()
+        free: set[str] = set()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                tables = [symtable.symtable(ast.unparse(statement), "<snippet>", "exec")]
+        except SyntaxError:
+            tables, free = [], set(read_names(statement))
+        for table in tables:
+            tables += table.get_children()
+            for symbol in table.get_symbols():
+                if table is tables[0] or (symbol.is_global() and not symbol.is_local()):
+                    if symbol.is_assigned() or symbol.is_imported():
+                        bound.add(symbol.get_name())
+                    if symbol.is_referenced():
+                        free.add(symbol.get_name())
+        if isinstance(statement, ast.AugAssign):
+            free |= bound
+        _NAMES[statement] = frozenset(bound), frozenset(free)
+    return _NAMES[statement]
+
+
+def read_names(node: ast.AST) -> list[str]:
+    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+
+
+def mentions(node: ast.AST) -> list[str]:
+    """Every name, attribute and string key in a node."""
+    kinds = ast.Name | ast.Attribute | ast.Subscript
+    found = (key(each) for each in ast.walk(node) if isinstance(each, kinds))
+    return list(dict.fromkeys(name for name in found if name))
+
+
+def called_names(node: ast.AST) -> set[str]:
+    return {key(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)}
+
+
+def key(node: ast.AST | None) -> str:
+    """The name by which a stand-in for this expression is known: its last word."""
+    match node:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name
+        case ast.Subscript(slice=ast.Constant(value=str(name))):
+            return name
+        case ast.Subscript(value=value) if key(value):
+            return f"{key(value)} item"
+        case ast.Call(func=function) if key(function):
+            return f"{key(function)} result"
+        case ast.Starred(value=value):
+            return key(value)
+    return ""
+
+
+def pattern(target: ast.expr) -> Pattern:
+    if isinstance(target, ast.Tuple | ast.List):
+        return [pattern(part) for part in target.elts]
+    return key(target) or "value"
+
+
+def root_name(node: ast.AST) -> str:
+    """`model` in `model.layers[0].build()`."""
+    while isinstance(node, ast.Attribute | ast.Subscript | ast.Call):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def targets(statement: ast.stmt) -> list[ast.expr]:
+    if isinstance(statement, ast.Assign):
+        return statement.targets
+    if isinstance(statement, ast.AnnAssign | ast.AugAssign | ast.For):
+        return [statement.target]
+    return []
+
+
+def head(statement: ast.stmt) -> list[ast.AST]:
+    """The parts of a statement that run on its own lines."""
+    match statement:
+        case ast.For(target=target, iter=items):
+            return [target, items]
+        case ast.If(test=test) | ast.While(test=test):
+            return [test]
+        case ast.With(items=items):
+            return list(items)
+    return [] if isinstance(statement, ast.Try | ast.Match) else [statement]
+
+
+def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
+    return (each for each in ast.walk(node) if isinstance(each, ast.stmt))
+
+
+def parameters(function: Function) -> list[str]:
+    arguments = function.args
+    return [each.arg for each in (*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs)]
