@@ -86,7 +86,7 @@ def verify_by_command(
                 f"--verify-command runs in a copy of {root}, which does not hold {path}; "
                 "start autodiff-fix where you would start that command"
             )
-    verdicts = {}
+    verdicts: dict[Finding, Verification] = {}
     for framework in sorted({faults.framework_of(each) for each in repairs.findings}):
         findings = [each for each in repairs.findings if faults.framework_of(each) == framework]
         verdicts |= Command(laboratory, command, root, findings, repairs).verdicts(repairs.unfixed)
@@ -100,7 +100,7 @@ def verify_scripts(
     sources: Mapping[Path, Source],
     references: Sequence[Reference] | None = None,
 ) -> Verification:
-    """Compare any two versions. Without `references`, those of the first one's findings are used."""
+    """Compare any two versions, by `references` or else by those of the first one's findings."""
     before = scripts[Side.BEFORE]
     framework = faults.framework_of(findings[0]) if findings else _imported_framework(before)
     if references is None:

@@ -158,7 +158,9 @@ class _Comparer:
         candidates = namesakes or alike or (spare if series.kind == "gradient" else ())
         if candidates:
             self._count(rank, self._agreement(series, candidates[0]))
-        elif any(sample.size for sample in series.samples if sample.what == "gradient") or all(sample.what == "value" for sample in series.samples):
+        elif any(sample.size for sample in series.samples if sample.what == "gradient") or all(
+            sample.what == "value" for sample in series.samples
+        ):
             self.result.differences.append(((rank, 1), missing))
 
     def _count(self, rank: int, agreement: _Agreement) -> None:
@@ -174,10 +176,10 @@ class _Comparer:
                 stopped = self._reference.stopped or self._other.stopped
                 if self._cut_short or (stopped and series.kind == "output"):
                     break
-                noun = "times" if series.kind == "output" else "steps"
+                noun = "output" if series.kind == "output" else "step"
                 ends = other.samples[-1].step, series.samples[-1].step
-                text = f"{series.label} is recorded in {ends[0]} {noun}, not {ends[1]}"
-                return _Agreement(count, largest, min(ends) + 1, text.replace("in 1 steps", "once"))
+                text = f"{series.label} ends at {noun} {ends[0]}, not {ends[1]}"
+                return _Agreement(count, largest, min(ends) + 1, text)
             age = mine.step if series.kind == "parameter" else min(mine.step, self._reference.steps)
             age = self._reference.steps if series.kind in ("output", "name") else age
             share = max(_tolerance(mine), _tolerance(theirs)) * (1 + (age - 1) / _STEPS_TO_DOUBLE)

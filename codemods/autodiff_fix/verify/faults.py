@@ -42,11 +42,12 @@ def blamed_on(unfixed: Finding, mismatch: Verification) -> Verification:
 
 def not_yet_shown(match: Verification) -> Verification:
     """A repair that should change results has proved nothing while the original agrees too."""
+    is_snippet = match.mode == "snippet"
     return replace(
         match,
         verdict=Verdict.INCONCLUSIVE,
-        reason=f"the fault does not show in {match.steps} steps, so any repair would pass",
-        advice="raise --verify-steps",
+        reason=f"the fault does not show in {match.steps} steps, so they prove nothing",
+        advice="raise --verify-steps" + (", or use --verify-command" if is_snippet else ""),
     )
 
 

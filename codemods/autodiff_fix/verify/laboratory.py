@@ -32,7 +32,8 @@ startup.join(os.environ["{_JOB_VARIABLE}"])
 others = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
 hidden = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
 if hidden is not None and hidden.origin:
-    exec(hidden.loader.get_code("sitecustomize"), {{"__name__": __name__, "__file__": hidden.origin}})
+    code = hidden.loader.get_code("sitecustomize")
+    exec(code, {{"__name__": __name__, "__file__": hidden.origin}})
 """
 
 

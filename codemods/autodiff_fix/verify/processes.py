@@ -1,4 +1,4 @@
-"""Starts processes apart from the terminal's, watches their limits, and ends them with their children."""
+"""Starts processes, watches their limits, and ends them with their children."""
 
 from __future__ import annotations
 

@@ -53,7 +53,9 @@ def forbid_side_effects(run: Run) -> None:
         if isinstance(path, int) or path == os.devnull:
             return True
         name = os.path.realpath(os.fsdecode(path))
-        return name.startswith(folders) or (folders is readable and name.endswith((".py", ".pyc")))
+        return (name + os.sep).startswith(folders) or (
+            folders is readable and name.endswith((".py", ".pyc"))
+        )
 
     def listen(event: str, details: tuple[Any, ...]) -> None:
         if event == "open":

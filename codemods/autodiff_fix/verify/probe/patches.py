@@ -17,7 +17,7 @@ class Patches(ExitStack):
         self.callback(_restore, owner, name, previous)
 
     def wrap(self, owner: Any, name: str, around: Callable[..., Any]) -> None:
-        """Send calls to `around(original, *args, **kwargs)`. Releases differ, so it may be absent."""
+        """Send calls to `around(original, *args, **kwargs)`. Some releases lack the name."""
         original = getattr(owner, name, None)
         if original is None:
             return

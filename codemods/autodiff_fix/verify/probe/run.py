@@ -109,6 +109,7 @@ class Run:
 
     def finish(self, error: BaseException | None) -> None:
         sys.settrace(None)
+        guard.lift()
         if self.job["memory"]:
             self.peak.look()
         for finisher in self.finishers:
@@ -140,7 +141,6 @@ class Run:
 
 
 def write_result(job: Json, result: Json) -> None:
-    guard.lift()
     path = os.path.join(job["results"], str(os.getpid()))
     with open(path, "w", encoding="utf-8") as file:
         json.dump(result, file)
@@ -169,6 +169,8 @@ def run_script(job: Json) -> None:
         except BaseException as caught:
             error = caught
         run.finish(error)
+        if job["disposable"]:
+            os._exit(0)
     Run.current = None
 
 

@@ -5,6 +5,7 @@ Each job gets a forked process where that is safe. Elsewhere jobs run here, one 
 
 from __future__ import annotations
 
+import gc
 import importlib
 import json
 import os
@@ -32,6 +33,7 @@ def main(framework: str, forks: bool) -> None:
         missing = isinstance(error, ModuleNotFoundError) and error.name == framework
         _reply(replies, {"failed": f"{type(error).__name__}: {error}", "missing": missing})
         return
+    gc.freeze()  # Else each run's collector walks, and so copies, the whole framework.
     _reply(replies, {"ready": True})
     os.dup2(nowhere, 2)
     if forks:

@@ -107,6 +107,7 @@ class StandIns:
         """A smooth, non-linear function of all inputs, in the form that its callers unpack."""
         role, maker = self.role(name), self.maker
         rows = maker.mixture(name, inputs)
+        rows = rows if weights is None else maker.layer(rows, weights)
 
         def output(pattern: Any, is_first: bool) -> Any:
             if not isinstance(pattern, str):
@@ -121,13 +122,13 @@ class StandIns:
         def finish(part: str, is_first: bool) -> Any:
             form = role.get("form", "rows") if is_first else "rows"
             form = "scalar" if self.role(part).get("is_loss") else form
-            return maker.output(f"{name} {part}", rows, weights, form, inputs)
+            return maker.output(f"{name} {part}", rows, form, inputs)
 
         return output(role.get("returns", name + " result"), True)
 
 
 class Unknown:
-    """An object of which only the uses are known: a module, a config, a logger, a loader, a loss."""
+    """An object of which only the uses are known: a module, config, logger, loader or loss."""
 
     def __init__(self, stand_in: StandIns, name: str) -> None:
         vars(self).update(_stand_in=stand_in, _name=name, _items={})

@@ -1,4 +1,4 @@
-"""Finds snippets that reach each of some related fixes, and judges those that share one together."""
+"""Finds a snippet for each fix, and judges together the fixes that share one."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from pathlib import Path
 from autodiff_fix.changes import Side
 from autodiff_fix.findings import Finding, Verdict, Verification
 from autodiff_fix.verify import faults
+from autodiff_fix.verify.comparison import has_evidence
 from autodiff_fix.verify.errors import VerifyError
 from autodiff_fix.verify.faults import Repairs
 from autodiff_fix.verify.judging import Trial
@@ -107,38 +108,42 @@ class SnippetCheck:
         reached = [each for each in findings if snippet.was_run(each, trial.reference)]
         if not reached and not trial.reference.failure:
             return []
-        result = self._verdict(rehearsal, trial, reached)
-        is_halted = trial.reference.failure is not None and trial.reference.failure.halted
-        is_decided = result.verdict is not Verdict.INCONCLUSIVE
-        for finding in reached if is_decided else findings:
-            if is_decided or finding not in self.verdicts:
+        result, is_final = self._verdict(rehearsal, trial, reached)
+        failure = trial.reference.failure
+        judged = findings if failure else reached
+        for finding in judged:
+            if is_final or finding not in self.verdicts:
                 self.verdicts[finding] = result
                 self._keep(snippet, finding)
-        return findings if is_halted else reached if is_decided else []
+        return judged if is_final else []
 
-    def _verdict(self, rehearsal: Rehearsal, trial: Trial, reached: list[Finding]) -> Verification:
-        result = trial.verdict()
-        snippet = rehearsal.snippet
+    def _verdict(
+        self, rehearsal: Rehearsal, trial: Trial, reached: list[Finding]
+    ) -> tuple[Verification, bool]:
+        """The verdict, and whether it is final. Another snippet is tried only where this one
+        failed the original: a repair gets no second chance with a weaker check."""
+        result, snippet, seen = trial.verdict(), rehearsal.snippet, trial.reference
+        if seen.failure or not has_evidence(seen):
+            return result, bool(seen.failure and seen.failure.halted)
         unfixed = [
             each
             for each in self._repairs.unfixed
-            if _is_in(snippet.cut, each) and snippet.was_run(each, trial.reference)
+            if _is_in(snippet.cut, each) and snippet.was_run(each, seen)
         ]
         if result.verdict is Verdict.MISMATCH and unfixed:
-            return faults.blamed_on(unfixed[0], result)
-        should_show = all(each.fix and each.fix.changes_results for each in reached)
-        is_partial = rehearsal.unshortened or trial.reference.stopped
-        if (
-            result.verdict is Verdict.MATCH
-            and should_show
-            and is_partial
-            and not result.fault_shown
-        ):
-            if rehearsal.unshortened:
-                result = Trial(*rehearsal.unshortened).verdict()
-            if result.verdict is Verdict.MATCH and not result.fault_shown:
-                return faults.not_yet_shown(result)
-        return result
+            return faults.blamed_on(unfixed[0], result), True
+        if result.verdict is not Verdict.MATCH or result.fault_shown or not snippet.references:
+            return result, True
+        # The original passes too. That is as it should be only for a repair that saves work.
+        is_partial = rehearsal.unshortened or seen.stopped or seen.stand_ins or snippet.driver
+        changes_results = all(each.fix and each.fix.changes_results for each in reached)
+        if not is_partial or not (changes_results or faults.is_about_tracing(reached)):
+            return result, True
+        if rehearsal.unshortened:
+            result = Trial(*rehearsal.unshortened).verdict()
+            if result.verdict is not Verdict.MATCH or result.fault_shown:
+                return result, True
+        return faults.not_yet_shown(result), False
 
     def _keep(self, snippet: Snippet, finding: Finding) -> None:
         top = self._laboratory.options.keep_snippets

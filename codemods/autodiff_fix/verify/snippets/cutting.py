@@ -21,6 +21,7 @@ from autodiff_fix.verify.snippets.syntax import Definition, Import, bound_names,
 
 _MOST_MODULES = 60
 _CONFIGURES = {"torch", "tf", "tensorflow", "keras", "np", "numpy", "random", "K"}
+_WRAPPERS = ("function result", "partial result", "compile result")
 _ALWAYS_DEFINED = {*dir(builtins), "__file__", "__class__", "__builtins__", "__annotations__"}
 
 
@@ -100,7 +101,8 @@ class Cut:
 
     def _find_callers(self) -> None:
         """Add to `leading` the definitions and aliases through which the places are reached."""
-        trees, queue = {}, [self.entry, *self.places]
+        trees: dict[Path, ast.Module] = {}
+        queue = [self.entry, *self.places]
         for path in queue:
             if (
                 path not in trees
@@ -123,7 +125,7 @@ class Cut:
             self.leading |= more
 
     def _imported(self, path: Path, statement: ast.stmt) -> Iterator[tuple[Path | None, str, str]]:
-        """For each name bound: the project's module, the name in it ("" for itself), and the alias."""
+        """For each name bound: its module in the project, its name there ("" for all), its own."""
         if isinstance(statement, ast.Import):
             for alias in statement.names:
                 yield self.resolve(path, alias.name), "", alias.asname or alias.name.split(".")[0]
@@ -222,9 +224,8 @@ def _links(statement: ast.stmt) -> Iterator[tuple[str, set[str]]]:
         yield statement.name, set(syntax.mentions(statement))
     elif isinstance(statement, ast.ImportFrom):
         yield from ((each.asname, {each.name}) for each in statement.names if each.asname)
-    elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call):
-        if syntax.key(statement.value.func) in ("function", "partial", "compile"):
-            yield syntax.key(statement.targets[0]), set(syntax.mentions(statement.value))
+    elif isinstance(statement, ast.Assign) and syntax.key(statement.value) in _WRAPPERS:
+        yield syntax.key(statement.targets[0]), set(syntax.mentions(statement.value))
 
 
 def _is_main_block(statement: ast.stmt) -> bool:

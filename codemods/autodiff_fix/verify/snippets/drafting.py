@@ -232,9 +232,9 @@ class _Writer:
             found = cut.resolve(path, name)
             return found in cut.modules if found else is_trusted(name)
         package, level = statement.module or "", statement.level
-        found = [cut.resolve(path, it, level) for it in (package, f"{package}.{name}".lstrip("."))]
-        if any(found):
-            return any(each in cut.modules for each in found)
+        files = [cut.resolve(path, it, level) for it in (package, f"{package}.{name}".lstrip("."))]
+        if any(files):
+            return any(each in cut.modules for each in files)
         return not level and is_trusted(package)
 
 

@@ -92,7 +92,13 @@ def driver_text(
         for callee in driver.callees
         if callee in new
     }
-    order = sorted(driver.callees, key=lambda callee: bool(added.get(callee)))
+    stored = {name for callee in driver.callees for name in _attributes(old[callee], ast.Store)}
+
+    def consumes(callee: Callee) -> bool:
+        read, own = _attributes(old[callee], ast.Load), _attributes(old[callee], ast.Store)
+        return bool(added.get(callee) or read & (stored - own))
+
+    order = sorted(driver.callees, key=consumes)
     handed_on = list(dict.fromkeys(name for names in added.values() for name in names))
     set_up: dict[str, None] = {}
 
@@ -131,6 +137,11 @@ def driver_text(
         if side is Side.AFTER and callee in new:
             body += _results_handed_on(old[callee], new[callee], handed_on)
     return "\n".join([*set_up, f"for _ in range({ROUNDS}):", *(f"    {line}" for line in body)])
+
+
+def _attributes(function: Function, context: type[ast.expr_context]) -> set[str]:
+    nodes = (each for each in ast.walk(function) if isinstance(each, ast.Attribute))
+    return {each.attr for each in nodes if isinstance(each.ctx, context)}
 
 
 def _instance(owner: str) -> str:
@@ -172,7 +183,8 @@ def _unset_attributes(source: Source, owner: str) -> list[str]:
         for each in source.parse().body
         if isinstance(each, ast.ClassDef) and each.name == owner
     ][-1:]
-    read, stored = {}, set()
+    read: dict[str, None] = {}
+    stored = set()
     nones = {
         id(target)
         for each in ast.walk(definition)

@@ -101,6 +101,6 @@ def _changed_names(statement: ast.stmt) -> set[str]:
 
 
 def _computes(statement: ast.stmt) -> bool:
-    """In a bare block, tells computing (`fake = gen(z)`, `a + b`) from setting up (`gen = Net()`)."""
+    """In a bare block, tells computing (`fake = gen(z)`) from setting up (`gen = Net()`)."""
     called = syntax.called_names(statement)
     return not any(name[:1].isupper() or "load" in name or "parse" in name for name in called)

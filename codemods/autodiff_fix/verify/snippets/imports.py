@@ -70,7 +70,7 @@ class Files:
         return sorted(found, key=lambda path: (path.parent != near, "test" in path.name, path))
 
     def search_path(self, entry: Path) -> list[Path]:
-        """Where absolute imports are looked for: beside the script, then up to the project's root."""
+        """Where absolute imports are looked for: beside the script, then up to the root."""
         root = self._project.root
         above = [folder for folder in entry.parents[1:] if folder.is_relative_to(root)]
         return [entry.parent, *above, root / "src"]

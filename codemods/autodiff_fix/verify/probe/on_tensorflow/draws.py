@@ -40,9 +40,9 @@ def install(run: Run) -> None:
     for keras in keras_packages():
         run.patches.callback(keras.backend.clear_session)
         run.patches.callback(keras.backend.set_floatx, keras.backend.floatx())
-        classes = {getattr(keras.initializers, name) for name in dir(keras.initializers)}
-        for cls in classes:
-            if isinstance(cls, type) and "__call__" in vars(cls):
+        members = [getattr(keras.initializers, name) for name in dir(keras.initializers)]
+        for cls in {member for member in members if isinstance(member, type)}:
+            if "__call__" in vars(cls):
                 run.patches.wrap(cls, "__call__", draws.initialize)
     seeds = sys.modules.get("keras.src.random.seed_generator")
     if seeds is not None:  # Keras 3 takes a seed from `random` as each layer is constructed.

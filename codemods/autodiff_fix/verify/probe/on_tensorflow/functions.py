@@ -78,7 +78,7 @@ class _Calls:
         instances: dict[tuple[Any, frozenset[int]], list[int]] = defaultdict(list)
         for function, calls in self._counts.items():
             try:
-                traces = function._list_all_concrete_functions()
+                traces = function._function_cache.values()
                 variables = frozenset(id(it) for trace in traces for it in trace.graph.variables)
             except Exception:  # Its trace failed, or its model is gone.
                 continue

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
-from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
+from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
 
 from ..recording import Json, condense, sample
 from .packages import keras_packages
@@ -50,6 +50,7 @@ class Observer:
         self._stepping = False
         self._sources: dict[int, tuple[Any, str]] = {}
         self.after_step: list[Callable[[], None]] = []
+        self._layer_classes = tuple(keras.layers.Layer for keras in keras_packages())
         optimizers = [tf.compat.v1.train.Optimizer]
         for keras in keras_packages():
             optimizers.append(keras.optimizers.Optimizer)
@@ -61,7 +62,9 @@ class Observer:
             else:
                 run.patches.wrap(optimizer, "apply_gradients", self._apply_pairs)
         for name in _ASSIGNMENTS:
-            run.patches.wrap(BaseResourceVariable, name, self._assign)
+            for cls in (BaseResourceVariable, ResourceVariable):
+                if name in vars(cls):
+                    run.patches.wrap(cls, name, self._assign)
 
     def watch_tapes(self) -> None:
         for name in TAPE_QUESTIONS:
@@ -176,7 +179,7 @@ class Observer:
         keys = [id(it if as_variable(it) is None else as_variable(it)) for it in sources]
         found = {key: self._sources[key][1] for key in keys if key in self._sources}
         for name, value in self._run.user.named_values() if len(found) < len(set(keys)) else ():
-            if isinstance(value, tuple(keras.layers.Layer for keras in keras_packages())):
+            if issubclass(type(value), self._layer_classes):
                 for at, weight in enumerate(value.trainable_weights if value.built else ()):
                     found.setdefault(id(as_variable(weight)), f"`{name}.trainable_weights[{at}]`")
             else:

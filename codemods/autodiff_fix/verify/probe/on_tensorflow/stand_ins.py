@@ -98,9 +98,10 @@ class Maker:
             total = part if total is None else total + part + total * part / 2
         return total
 
-    def output(self, seed: str, rows: Any, weights: Any, form: str, inputs: list[Any]) -> Any:
-        if weights is not None:
-            rows = tf.tanh(tf.matmul(rows, weights.kernel) + weights.bias)
+    def layer(self, rows: Any, model: Any) -> Any:
+        return tf.tanh(tf.matmul(rows, model.kernel) + model.bias)
+
+    def output(self, seed: str, rows: Any, form: str, inputs: list[Any]) -> Any:
         mixing = np.array(draw(random.Random(seed), [SIZE, SIZE], -1.5, 1.5), "float32")
         result = tf.sigmoid(tf.matmul(rows, mixing))
         if form == "scalar":
@@ -110,7 +111,7 @@ class Maker:
             result = fit(result, first.shape) * tf.sigmoid(first)
         elif form != "rows":
             result = tf.reduce_mean(result, 1, keepdims=form == "column")
-        is_double = weights is None and inputs[0].dtype == tf.float64
+        is_double = inputs[0].dtype == tf.float64
         return tf.cast(result, tf.float64) if is_double else result
 
 
@@ -148,7 +149,9 @@ class _Model(keras.Model):  # type: ignore[misc, name-defined]
             raise AttributeError(name)
         if role["kind"] == "object" and "returns" in role:  # A method such as `encode`.
             return lambda *args, **kwargs: self._compute(name, (args, kwargs))
-        return vars(self).setdefault(name, context.stand_in(name))
+        value = context.stand_in(name)
+        object.__setattr__(self, name, value)
+        return value
 
     def _compute(self, name: str, arguments: Any) -> Any:
         stand_in = self._context.stand_in

@@ -74,7 +74,7 @@ class Births(Mode):
 
 
 class Truncation(Listener):
-    """What an earlier round's pass went through, or left hanging on it, is a constant now.
+    """What was computed before the last pass of an earlier round is a constant now.
 
     A round ends when a pass comes from a place that has already had one in that round.
     """
@@ -90,16 +90,12 @@ class Truncation(Listener):
             self._sites.clear()
             self._round_began = number
         self._sites.add(backward.site)
-        spent = set()
-        for node in backward.nodes:
-            if leaf_of(node) is not None:
-                continue
-            passed = node.metadata.setdefault("passed", number) < self._round_began
-            is_old = node.metadata.get("born", number) < self._round_began - 1
-            hangs_on = is_old and any(earlier in spent for earlier in inputs_of(node))
-            if hangs_on or (passed and not is_view_of_leaf(node)):
-                spent.add(node)
-        backward.blocked += spent
+        backward.blocked += [
+            node
+            for node in backward.nodes
+            if node.metadata.get("born", number) < self._round_began - 1
+            and not is_view_of_leaf(node)
+        ]
 
 
 class FreshGradients(Listener):

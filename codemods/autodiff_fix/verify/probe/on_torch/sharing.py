@@ -128,7 +128,7 @@ class Survey(Listener):
         return any(start < born <= end for born in self._births[node.site])
 
     def _unowned_by_form(self, shared: list[_Shared]) -> set[Lesson]:
-        """All is zeroed first and stepped last, so only the losses' form shows what they are for."""
+        """All is zeroed first and stepped last, so only their form shows what losses are for."""
         pairs: dict[tuple[_Seen, _Seen], list[_Shared]] = defaultdict(list)
         for node in shared:
             if len(node.passes) == 2:

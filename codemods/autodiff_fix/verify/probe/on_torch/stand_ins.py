@@ -97,9 +97,10 @@ class Maker:
             total = part if total is None else total + part + total * part / 2
         return total
 
-    def output(self, seed: str, rows: Any, weights: Any, form: str, inputs: list[Any]) -> Any:
-        if weights is not None:
-            rows = torch.tanh(rows @ weights.kernel + weights.bias)
+    def layer(self, rows: Any, model: Any) -> Any:
+        return torch.tanh(rows @ model.kernel + model.bias)
+
+    def output(self, seed: str, rows: Any, form: str, inputs: list[Any]) -> Any:
         mixing = torch.tensor(draw(random.Random(seed), [SIZE, SIZE], -1.5, 1.5)).to(rows)
         result = torch.sigmoid(rows @ mixing)
         if form == "scalar":
@@ -114,7 +115,8 @@ class Maker:
 class _Model(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, stand_in: StandIns, name: str, generator: random.Random) -> None:
         super().__init__()
-        vars(self).update(_stand_in=stand_in, _role=name)
+        self._stand_in = stand_in
+        self._role = name
         self.kernel = torch.nn.Parameter(torch.tensor(draw(generator, [SIZE, SIZE], -1, 1)))
         self.bias = torch.nn.Parameter(torch.tensor(draw(generator, [SIZE], -0.5, 0.5)))
         for part in stand_in.role(name).get("parts", ()):  # Before an optimizer lists its weights.
