@@ -1,0 +1,13 @@
+"""The byte filter: which files are worth parsing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from autodiff_fix.analysis.relevance import Relevance
+from autodiff_fix.sources.project import Project
+
+
+def worth_analysing(path: Path, data: bytes, project: Project) -> bool:
+    """Whether the file uses autodiff, or names a function of the project that does."""
+    return Relevance(project).outline(path, data).pattern is not None

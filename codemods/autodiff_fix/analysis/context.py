@@ -1,0 +1,143 @@
+"""Where and when something happens: the call stack, the loop rounds and the modes in force."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from autodiff_fix.analysis.syntax import File, Site
+
+if TYPE_CHECKING:
+    from autodiff_fix.analysis.values import Function, Scope, Tape, Thing, Traced, Value
+
+
+@dataclass(eq=False, slots=True)
+class Frame:
+    """One call of a function, or the top level of a module."""
+
+    file: File
+    function: Function | None = None
+    caller: Frame | None = None
+    call: Site | None = None
+    depth: int = 0
+    # How many calls in a row, up to this one, cannot lead to autodiff.
+    cold_depth: int = 0
+    scope: Scope = field(init=False)
+    arguments: dict[str, Value] = field(default_factory=dict)
+    result: Value | None = None
+    started: int = 0
+    ended: int = 0
+    # While it runs: its returns so far, the exits of its open loops, and who takes its yields.
+    returns: list[tuple[int, Value]] = field(default_factory=list)
+    exits: list[list[int]] = field(default_factory=list)
+    consumer: Callable[[Value], None] | None = None
+
+    def stack(self) -> Iterator[Frame]:
+        frame: Frame | None = self
+        while frame is not None:
+            yield frame
+            frame = frame.caller
+
+    @property
+    def receiver(self) -> Value | None:
+        is_method = self.function and self.function.owner and self.function.binding != "static"
+        return next(iter(self.arguments.values()), None) if is_method else None
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    site: Site
+    frame: Frame
+    started: int
+    # It goes through items that are all known, rather than twice round.
+    unrolled: bool = False
+    # AutoGraph turns it into a graph of its own.
+    on_tensor: bool = False
+
+
+class Round(NamedTuple):
+    loop: Loop
+    number: int
+
+
+@dataclass(eq=False, slots=True)
+class Trace:
+    """One call of a traced function. Calls with the same `key` share a graph."""
+
+    traced: Traced
+    site: Site
+    caller: Context
+    started: int
+    guard: int
+    receiver: Value | None
+    arguments: list[Value]
+    key: tuple[object, ...]
+    # Keras traces it, in `fit`.
+    implicit: bool = False
+    frame: Frame | None = None
+
+    def nesting(self) -> Iterator[Trace]:
+        trace: Trace | None = self
+        while trace is not None:
+            yield trace
+            trace = trace.caller.trace
+
+    @property
+    def outermost(self) -> Trace:
+        return list(self.nesting())[-1]
+
+
+class Context(NamedTuple):
+    frame: Frame
+    # The innermost scope, where a comprehension has one of its own.
+    inner_scope: Scope | None = None
+    rounds: tuple[Round, ...] = ()
+    trace: Trace | None = None
+    tapes: tuple[Tape, ...] = ()
+    # The `no_grad` block or decorator in force.
+    no_grad: Site | None = None
+    # The `try` or `raises` block that expects an error here.
+    excuse: Site | None = None
+    # Inside code that a framework runs once for an object, such as `build`.
+    once: bool = False
+
+    @property
+    def scope(self) -> Scope:
+        return self.inner_scope or self.frame.scope
+
+    def round_of(self, loop: Loop) -> int | None:
+        return next((each.number for each in self.rounds if each.loop is loop), None)
+
+    def is_within(self, trace: Trace) -> bool:
+        return self.trace is not None and trace in self.trace.nesting()
+
+
+def site_in(thing: Thing, frame: Frame) -> Site | None:
+    """What `frame` was evaluating when the thing was made, if it was on the stack."""
+    site: Site | None = thing.site
+    for each in thing.context.frame.stack():
+        if each is frame:
+            return site
+        site = each.call
+    return None
+
+
+def call_path(thing: Thing) -> tuple[Site | None, ...]:
+    """The same for things that the same code makes in different rounds of a loop."""
+    return (thing.site, *(frame.call for frame in thing.context.frame.stack()))
+
+
+def common_frame(first: Thing, second: Thing) -> Frame | None:
+    frames = set(first.context.frame.stack())
+    return next((frame for frame in second.context.frame.stack() if frame in frames), None)
+
+
+def loop_between(earlier: Thing, later: Thing) -> Loop | None:
+    """The loop that went on to another round between the two."""
+    for before, after in zip(earlier.context.rounds, later.context.rounds, strict=False):
+        if before.loop is not after.loop:
+            return None
+        if before.number != after.number:
+            return before.loop
+    return None

@@ -1,0 +1,177 @@
+"""Chooses where to start: a file's top level, then each relevant function that it left uncalled."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from autodiff_fix.analysis.conditions import ALWAYS
+from autodiff_fix.analysis.context import Context, Frame
+from autodiff_fix.analysis.events import Run
+from autodiff_fix.analysis.interpreter import attributes, calls, definitions, names, tensors
+from autodiff_fix.analysis.interpreter.machine import Call, Machine
+from autodiff_fix.analysis.syntax import Definition, File, Site
+from autodiff_fix.analysis.values import Class, Const, Instance, Items, Lazy, Scope, Table, Value
+
+_ASSIGNED_ATTRIBUTE = re.compile(r"\bself\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b)")
+
+
+def run_file(machine: Machine, file: File) -> list[Run]:
+    runs: list[Run] = []
+    machine.script = file
+    with _new_run(machine, runs, is_open=False):
+        scope = machine.modules.get(file.path) or names.run_module(machine, file, "__main__")
+    frame = Frame(file)
+    frame.scope = scope
+    with machine.within(Context(frame)):
+        _Entries(machine, file, scope, runs).run_all()
+    return runs
+
+
+@contextmanager
+def _new_run(machine: Machine, runs: list[Run], *, is_open: bool) -> Iterator[Run]:
+    machine.run, machine.guard, machine.steps = Run(is_open), ALWAYS, 0
+    runs.append(machine.run)
+    yield machine.run
+    machine.guard = ALWAYS
+
+
+class _Entries:
+    def __init__(self, machine: Machine, file: File, scope: Scope, runs: list[Run]) -> None:
+        self._machine, self._file, self._scope, self._runs = machine, file, scope, runs
+
+    def run_all(self) -> None:
+        found = list(_definitions(self._file.tree.body))
+        for node in self._callers_first([each for each in found if self._is_relevant(each)]):
+            if isinstance(node, ast.ClassDef):
+                self._run_class(node)
+            elif node not in self._machine.entered:
+                self._run_function(self._value_of(node), node)
+        self._run_inner_functions()
+
+    def _is_relevant(self, node: ast.stmt) -> bool:
+        return self._machine.relevance.is_relevant(self._file.source, self._file.lines_of(node))
+
+    def _callers_first(
+        self, nodes: list[Definition | ast.ClassDef]
+    ) -> list[Definition | ast.ClassDef]:
+        """A function is better seen through its callers than with unknown arguments."""
+        by_name = {node.name: node for node in nodes}
+        order: dict[Definition | ast.ClassDef, None] = {}
+        seen = set()
+
+        def visit(node: Definition | ast.ClassDef) -> None:
+            if node not in seen:
+                seen.add(node)
+                for word in dict.fromkeys(re.findall(r"\w+", self._file.lines_of(node))):
+                    if word in by_name:
+                        visit(by_name[word])
+                order[node] = None
+
+        for node in reversed(nodes):
+            visit(node)
+        return list(reversed(order))
+
+    def _value_of(self, node: Definition | ast.ClassDef) -> Value:
+        machine, site = self._machine, Site(self._file, node)
+        value = names.resolved(machine, self._scope.cells.get(node.name, Const(None)), site)
+        inner = value if isinstance(value, Class) else attributes.function_in(value)
+        if inner is not None and inner.node is node:
+            return value
+        return names.resolved(machine, definitions.define(machine, node), site)
+
+    def _run_function(self, function: Value, node: Definition) -> None:
+        machine, site = self._machine, Site(self._file, node)
+        with _new_run(machine, self._runs, is_open=True) as run, machine.undone_afterwards():
+            result = calls.call(machine, function, Call(site, is_open=True))
+            if isinstance(result, Lazy):
+                result = machine.items(
+                    site, (n for _, n in tensors.parents_in(machine, [result], site))
+                )
+            run.result = result
+        machine.entered.add(node)
+
+    def _run_class(self, node: ast.ClassDef) -> None:
+        machine, site = self._machine, Site(self._file, node)
+        methods = [each for each in node.body if isinstance(each, Definition)]
+        wanted = [each for each in self._relevant_methods(methods) if each not in machine.entered]
+        cls = self._value_of(node) if wanted else None
+        if not isinstance(cls, Class):
+            return
+        with machine.undone_afterwards():
+            with _new_run(machine, self._runs, is_open=True):
+                made = definitions.instantiate(
+                    machine, cls, Call(site, is_open=True), imagined=True
+                )
+                self._forget_settings(made, methods)
+            for method in self._callers_first(list(wanted)):
+                if method not in machine.entered and isinstance(method, Definition):
+                    self._run_method(made, method)
+
+    def _run_method(self, made: Instance, method: Definition) -> None:
+        machine, site = self._machine, Site(self._file, method)
+        member = definitions.find(machine, made.of.lineage, method.name, site)
+        if member is not None and calls.is_function(member):
+            self._run_function(attributes.bound_to(member, made), method)
+
+    def _relevant_methods(self, methods: list[Definition]) -> list[Definition]:
+        """Those that can lead to autodiff, and those that share changing state with traced ones."""
+        texts = {method: self._file.lines_of(method) for method in methods}
+        relevant = {method for method in methods if self._is_relevant(method)}
+        traced = "".join(
+            texts[m] for m in relevant if "function" in "".join(map(ast.unparse, m.decorator_list))
+        )
+        if traced:
+            changing = {name for name in self._assigned_later(methods) if f"self.{name}" in traced}
+            relevant |= {m for m in methods if any(f"self.{name}" in texts[m] for name in changing)}
+        return [method for method in methods if method in relevant]
+
+    def _assigned_later(self, methods: list[Definition]) -> set[str]:
+        return {
+            name
+            for method in methods
+            if method.name != "__init__"
+            for name in _ASSIGNED_ATTRIBUTE.findall(self._file.lines_of(method))
+        }
+
+    def _forget_settings(self, made: Instance, methods: list[Definition]) -> None:
+        """What other methods assign may hold anything by the time that a method is called."""
+        machine = self._machine
+        for name in sorted(self._assigned_later(methods)):
+            value = made.cells.get(name)
+            if isinstance(value, Const):
+                made.cells[name] = attributes.unknown_part(machine, made, name, made.site)
+            elif isinstance(value, Items):
+                value.exact = False
+            elif isinstance(value, Table):
+                value.others += ((ALWAYS, machine.unknown(made.site)),)
+
+    def _run_inner_functions(self) -> None:
+        """Closures that were defined and handed on, or returned, but never called."""
+        machine = self._machine
+        while pending := [
+            function
+            for node, function in machine.functions.items()
+            if function.file is self._file
+            and node not in machine.entered
+            and not function.closure.is_module
+            and isinstance(node, Definition)
+        ]:
+            for function in pending:
+                node = function.node
+                assert isinstance(node, Definition)
+                if node not in machine.entered and self._is_relevant(node):
+                    defined = function.closure.cells.get(node.name, function)
+                    is_same = attributes.function_in(defined) is function
+                    self._run_function(defined if is_same else function, node)
+                machine.entered.add(node)
+
+
+def _definitions(statements: list[ast.stmt]) -> Iterator[Definition | ast.ClassDef]:
+    for statement in statements:
+        if isinstance(statement, Definition | ast.ClassDef):
+            yield statement
+        elif isinstance(statement, ast.If | ast.Try | ast.With):
+            yield from _definitions(statement.body + getattr(statement, "orelse", []))

@@ -1,0 +1,180 @@
+"""What happens in a run, in order. The facts are worked out from these."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+from autodiff_fix.analysis.conditions import Guard
+from autodiff_fix.analysis.context import Frame, Trace
+from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.values import Node, Tape, Thing, Value
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Access(Thing):
+    """A variable, attribute or item, and the value in it."""
+
+    owner: Thing
+    name: str
+    value: Value
+
+
+class Read(Access):
+    """Of an attribute, or of a variable that is not local."""
+
+    __slots__ = ()
+
+
+class Write(Access):
+    __slots__ = ()
+
+
+class Append(Access):
+    __slots__ = ()
+
+
+class Delete(Access):
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Escape(Thing):
+    """Values go to code that is out of sight."""
+
+    values: list[Value]
+    callee: str
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Backward(Thing):
+    roots: list[tuple[Guard, Node]]
+    retains: bool | None
+    # The value of `retain_graph`, where the call spells it out.
+    retain_argument: Site | None
+    creates_graph: bool | None
+    inputs: list[Node] | None
+    # `autograd.grad`, which returns the gradients instead of adding them to `.grad`.
+    returns_gradients: bool
+    # The loss as the call names it.
+    loss: Site
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Step(Thing):
+    optimizer: Thing
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class OnWeights(Thing):
+    """Something is done to a model, a leaf tensor, or all that an optimizer holds."""
+
+    subject: Thing
+    partial: bool = False
+
+
+class Zero(OnWeights):
+    __slots__ = ()
+
+
+class GradientRead(OnWeights):
+    __slots__ = ()
+
+
+class TreatedAsModel(OnWeights):
+    """A call such as `train()` or `parameters()` shows what an unknown object is."""
+
+    __slots__ = ()
+
+
+class Eval(TreatedAsModel):
+    __slots__ = ()
+
+
+class Build(OnWeights):
+    """A Keras model or optimizer is used, and makes its variables if it has none yet."""
+
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Overwrite(OnWeights):
+    """Weights are changed in place, other than by a PyTorch optimizer."""
+
+    # PyTorch does not notice changes made through `.data`.
+    noticed: bool = True
+    by: Thing | None = None
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Freeze(OnWeights):
+    frozen: bool | None
+    # Lightning's `toggle_optimizer`: all but the subject's weights.
+    all_others: bool = False
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class OnTape(Thing):
+    tape: Tape
+
+
+class Enter(OnTape):
+    __slots__ = ()
+
+
+class Reset(OnTape):
+    __slots__ = ()
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Watch(OnTape):
+    watched: list[Node]
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Query(OnTape):
+    method: str
+    targets: list[tuple[Guard, Node]]
+    sources: list[Node]
+    target_site: Site | None
+    sources_site: Site | None
+    # A Jacobian that asks the tape once for each element; `None` if that is unknown.
+    asks_repeatedly: bool | None
+    result: Node
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Creation(Thing):
+    """A TensorFlow variable, or a Keras object that may hold some, is made."""
+
+    made: Thing
+
+
+@dataclass(eq=False, slots=True, kw_only=True)
+class Branch(Thing):
+    """A value decides what Python does next, so it cannot become a tensor."""
+
+    value: Value
+
+
+E = TypeVar("E", bound=Thing)
+
+
+@dataclass(eq=False)
+class Run:
+    """One entry point, run from start to end."""
+
+    # A function that nothing in sight calls, run with unknown arguments.
+    is_open: bool = False
+    events: dict[type, list[Thing]] = field(default_factory=lambda: defaultdict(list))
+    nodes: list[Node] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+    traces: list[Trace] = field(default_factory=list)
+    # Statements that were passed over since their condition is known to be false.
+    skipped: list[Site] = field(default_factory=list)
+    result: Value | None = None
+
+    def all(self, kind: type[E]) -> list[E]:
+        """The events of exactly this kind, in order."""
+        return cast(list[E], self.events.get(kind, []))

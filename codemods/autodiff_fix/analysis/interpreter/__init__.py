@@ -1,0 +1,1 @@
+"""The abstract interpreter. `machine` holds the state, and each other module one kind of step."""

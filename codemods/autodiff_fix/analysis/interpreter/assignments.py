@@ -1,0 +1,119 @@
+"""Assignment in all its forms, and `del`."""
+
+from __future__ import annotations
+
+import ast
+
+from autodiff_fix.analysis.events import Delete
+from autodiff_fix.analysis.interpreter import (
+    attributes,
+    containers,
+    expressions,
+    loops,
+    names,
+    tensors,
+)
+from autodiff_fix.analysis.interpreter.machine import Machine
+from autodiff_fix.analysis.syntax import Site, is_path, last_name
+from autodiff_fix.analysis.values import NONE, Items, Kind, Lazy, Node, Op, Thing, Value, identity
+
+
+def plain(machine: Machine, node: ast.Assign | ast.AnnAssign) -> None:
+    if node.value is not None:
+        value = expressions.evaluate(machine, node.value)
+        for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+            assign(machine, target, value)
+
+
+def assign(machine: Machine, target: ast.expr, value: Value) -> None:
+    site = machine.site(target)
+    if isinstance(target, ast.Tuple | ast.List):
+        _unpack(machine, target, value, site)
+        return
+    if isinstance(value, Node) and not value.origin.is_named:
+        origin = value.origin
+        origin.is_named = True
+        if origin.op in (Op.CALL, Op.ELEMENT, Op.PLAIN, Op.MERGE):
+            origin.name = last_name(target)  # An unknown goes by the first name that it is given.
+    if isinstance(target, ast.Name):
+        names.write(machine, target.id, value, site)
+    elif isinstance(target, ast.Attribute):
+        owner = expressions.evaluate(machine, target.value)
+        machine.fork(
+            owner, site, lambda each: attributes.write(machine, each, target.attr, value, site)
+        )
+    elif isinstance(target, ast.Subscript):
+        whole = expressions.evaluate(machine, target.value)
+        index = expressions.evaluate(machine, target.slice)
+        if not (isinstance(whole, Node) and whole.kind in (Kind.TENSOR, Kind.ARRAY)):
+            machine.fork(
+                whole, site, lambda each: containers.write(machine, each, index, value, site)
+            )
+        elif not tensors.change_in_place(machine, whole, site):
+            rebind(machine, target.value, tensors.derive(machine, site, "set_item", [whole, value]))
+
+
+def rebind(machine: Machine, expression: ast.expr, value: Value) -> None:
+    """After an in-place change, the expression stands for a new vertex of the graph."""
+    if isinstance(expression, ast.Name):
+        scope = machine.context.scope
+        while expression.id not in scope.cells and scope.parent:
+            scope = scope.parent
+        machine.store(scope, expression.id, value, machine.site(expression))
+    elif is_path(expression):
+        assign(machine, expression, value)
+
+
+def _unpack(machine: Machine, target: ast.Tuple | ast.List, value: Value, site: Site) -> None:
+    star = next((i for i, e in enumerate(target.elts) if isinstance(e, ast.Starred)), None)
+    count = len(target.elts)
+    if isinstance(value, Lazy):
+        value = loops.collect(machine, value, site)
+    for position, element in enumerate(target.elts):
+        if isinstance(element, ast.Starred):
+            end = position - count + 1 or None
+            bounds = slice(position, end)
+            rest = machine.fork(
+                value, site, lambda v, b=bounds: containers.cut(machine, v, b, site)
+            )  # type: ignore[misc]
+            assign(machine, element.value, rest)
+        else:
+            index = position if star is None or position < star else position - count
+            at = site.at(element)
+            part = machine.fork(
+                value, at, lambda v, i=index, at=at: containers.nth(machine, v, i, at)
+            )  # type: ignore[misc]
+            assign(machine, element, part)
+
+
+def augmented(machine: Machine, node: ast.AugAssign) -> None:
+    site = machine.site(node)
+    old, operand = (expressions.evaluate(machine, each) for each in (node.target, node.value))
+    if isinstance(old, Node) and tensors.change_in_place(machine, old, site):
+        return
+    if isinstance(old, Items) and old.type_name == "list" and isinstance(node.op, ast.Add):
+        containers.extend(machine, old, operand, site)
+        return
+    assign(machine, node.target, expressions.binary(machine, node.op, old, operand, site))
+
+
+def delete(machine: Machine, node: ast.Delete) -> None:
+    pending = list(node.targets)
+    while pending:
+        target = pending.pop()
+        site = machine.site(target)
+        if isinstance(target, ast.Tuple | ast.List):
+            pending.extend(target.elts)
+            continue
+        if isinstance(target, ast.Subscript):
+            whole = expressions.evaluate(machine, target.value)
+            if isinstance(whole, Items):
+                containers.remove(machine, whole, site, everything=ast.unparse(target.slice) == ":")
+            continue
+        value = expressions.evaluate(machine, target)
+        owner: Value = machine.context.scope
+        if isinstance(target, ast.Attribute):
+            owner = identity(expressions.evaluate(machine, target.value))
+        if isinstance(owner, Thing):
+            machine.record(Delete, site, owner=owner, name=last_name(target), value=value)
+            machine.store(owner, last_name(target), NONE, site)

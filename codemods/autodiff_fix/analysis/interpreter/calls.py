@@ -1,0 +1,250 @@
+"""Calls: finds what is called, and follows the project's own functions."""
+
+from __future__ import annotations
+
+import ast
+
+from autodiff_fix.analysis import limits
+from autodiff_fix.analysis.conditions import NEVER
+from autodiff_fix.analysis.context import Frame
+from autodiff_fix.analysis.interpreter import (
+    attributes,
+    blocks,
+    containers,
+    definitions,
+    expressions,
+    externals,
+    loops,
+    methods,
+    models,
+    statements,
+    tensors,
+    tracing,
+    unseen,
+)
+from autodiff_fix.analysis.interpreter.machine import Call, Machine
+from autodiff_fix.analysis.syntax import Site, own_nodes
+from autodiff_fix.analysis.values import (
+    NONE,
+    Bound,
+    Choice,
+    Class,
+    Const,
+    External,
+    Function,
+    Items,
+    Lazy,
+    Method,
+    Mode,
+    Model,
+    Node,
+    Op,
+    Partial,
+    Scope,
+    Table,
+    Traced,
+    Value,
+)
+
+
+def evaluate_call(machine: Machine, node: ast.Call) -> Value:
+    result = _evaluate(machine, node)
+    if isinstance(result, Node) and result.site.node is node:
+        return result
+    return tensors.used(machine, result, machine.site(node))
+
+
+def _evaluate(machine: Machine, node: ast.Call) -> Value:
+    if isinstance(node.func, ast.Attribute):
+        receiver = expressions.evaluate(machine, node.func.value)
+        return call_method(machine, receiver, node.func.attr, _arguments(machine, node))
+    callee = expressions.evaluate(machine, node.func)
+    machine.callees[node].append(callee)
+    return call(machine, callee, _arguments(machine, node))
+
+
+def _arguments(machine: Machine, node: ast.Call) -> Call:
+    given = Call(machine.site(node))
+    for argument in node.args:
+        value = expressions.evaluate(machine, argument)
+        if isinstance(argument, ast.Starred):
+            items = loops.collect(machine, value, given.site)
+            given.positional += (entry for _, entry in items.entries)
+            given.is_open |= not items.exact
+        else:
+            given.positional.append(value)
+    for keyword in node.keywords:
+        value = expressions.evaluate(machine, keyword.value)
+        if keyword.arg:
+            given.keywords[keyword.arg] = value
+        elif isinstance(value, Table) and not value.others:
+            names = {cell: getattr(key, "value", "") for cell, key in value.keys.items()}
+            given.keywords |= {str(names[c]): machine.narrow(v) for c, v in value.cells.items()}
+        else:
+            given.keywords["**"], given.is_open = value, True
+    return given
+
+
+def call_method(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
+    if isinstance(receiver, Choice):
+        return machine.fork(receiver, given.site, lambda v: call_method(machine, v, name, given))
+    site = given.site.at(getattr(given.site.node, "func", given.site.node))
+    callee = attributes.defined(machine, receiver, name, site)
+    is_unset = isinstance(callee, Node) and callee.op == Op.PART
+    if callee is None or is_unset:
+        machine.callees[given.site.node].append(Method(receiver, name))
+        return methods.call(machine, receiver, name, given)
+    machine.callees[given.site.node].append(callee)
+    return call(machine, callee, given)
+
+
+def call(machine: Machine, callee: Value, given: Call) -> Value:
+    match callee:
+        case External():
+            return externals.call(machine, callee, given)
+        case Function():
+            return _invoke(machine, callee, given)
+        case Bound(function=Traced() as traced):
+            return tracing.call(machine, traced, given, callee.receiver)
+        case Bound():
+            return call(machine, callee.function, given.with_first(callee.receiver))
+        case Choice():
+            return machine.fork(callee, given.site, lambda each: call(machine, each, given))
+        case Class():
+            return definitions.instantiate(machine, callee, given)
+        case Model():
+            return models.call(machine, callee, given)
+        case Traced():
+            return tracing.call(machine, callee, given, None)
+        case Method():
+            return methods.call(machine, callee.receiver, callee.name, given)
+        case Partial():
+            positional = [*callee.positional, *given.positional]
+            joined = Call(given.site, positional, callee.keywords | given.keywords, given.is_open)
+            return call(machine, callee.function, joined)
+        case Mode(function=None):
+            return Mode(callee.meaning, callee.subject, given.first)
+        case Mode(function=Value() as function):
+            with machine.within(blocks.in_mode(machine.context, callee, given.site)):
+                return call(machine, function, given)
+        case Node():
+            return unseen.apply(machine, callee, given)
+    return unseen.call(machine, "", given)
+
+
+def _invoke(machine: Machine, function: Function, given: Call) -> Value:
+    if reason := _reason_not_to_follow(machine, function):
+        machine.lose_track(given.site, f"`{function.name}` was not followed: {reason}")
+        return unseen.call(machine, function.name, given)
+    if _is_generator(machine, function):
+
+        def run(consumer: loops.Consumer) -> bool:
+            if not _reason_not_to_follow(machine, function):
+                _run(machine, function, given, loops.resuming(machine, consumer))
+            return False
+
+        return Lazy(run, function.is_context_manager)
+    start = machine.guard
+    result = _run(machine, function, given, None)
+    if machine.guard == NEVER and start != NEVER:
+        # It always raises, as an abstract method does. What stands in for it is unseen.
+        machine.guard = start
+        return unseen.call(machine, function.name, given)
+    return result
+
+
+def _reason_not_to_follow(machine: Machine, function: Function) -> str | None:
+    machine.check_effort()
+    frame = machine.context.frame
+    if frame.depth >= limits.CALL_DEPTH:
+        return "the calls are nested too deeply"
+    is_cold = not machine.relevance.leads_to_autodiff(function.file.source, function.name)
+    repeats = sum(
+        1 for each in frame.stack() if each.function and each.function.node is function.node
+    )
+    if repeats >= (1 if machine.is_tired else limits.RECURSION_DEPTH):
+        return "it calls itself"
+    if is_cold and frame.cold_depth >= limits.COLD_CALL_DEPTH:
+        return "it is too far from the training code"
+    if machine.steps > machine.budget * (1 if is_cold else 8):
+        return "the effort limit was reached"
+    return None
+
+
+def _is_generator(machine: Machine, function: Function) -> bool:
+    key = ("generator", function.node)
+    if key not in machine.memo:
+        machine.memo[key] = "yield" in function.file.lines_of(function.node) and any(
+            isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(function.node)
+        )
+    return bool(machine.memo[key])
+
+
+def _run(
+    machine: Machine, function: Function, given: Call, consumer: loops.Consumer | None
+) -> Value:
+    caller = machine.context.frame
+    frame = Frame(function.file, function, caller, given.site, caller.depth + 1)
+    if not machine.relevance.leads_to_autodiff(function.file.source, function.name):
+        frame.cold_depth = caller.cold_depth + 1
+    frame.scope = machine.make(Scope, function.site, parent=function.closure)
+    frame.started, frame.consumer = machine.clock, consumer
+    machine.run.frames.append(frame)
+    machine.entered.add(function.node)
+    trace = machine.context.trace
+    if trace and trace.frame is None:
+        trace.frame = frame
+    with machine.within(machine.context._replace(frame=frame, inner_scope=None)):
+        frame.arguments = _bind(machine, function, given)
+        frame.scope.cells.update(frame.arguments)
+        if isinstance(function.node, ast.Lambda):
+            value = expressions.evaluate(machine, function.node.body)
+        else:
+            value = NONE
+            statements.execute_block(machine, function.node.body)
+    frame.returns.append((machine.guard, value))
+    for guard, _ in frame.returns:
+        machine.guard = machine.conditions.either(machine.guard, guard)
+    frame.result, frame.ended = machine.choose(frame.returns, given.site), machine.clock
+    return frame.result
+
+
+def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]:
+    signature, site = function.node.args, function.site
+    ordered = [*signature.posonlyargs, *signature.args]
+    defaults: dict[str, ast.expr | None] = dict(
+        zip((p.arg for p in reversed(ordered)), reversed(signature.defaults), strict=False)
+    )
+    defaults.update(zip((p.arg for p in signature.kwonlyargs), signature.kw_defaults, strict=True))
+    keywords, bound = dict(given.keywords), {}
+    for position, parameter in enumerate([*ordered, *signature.kwonlyargs]):
+        name = parameter.arg
+        if position < min(len(ordered), len(given.positional)):
+            bound[name] = given.positional[position]
+        elif name in keywords:
+            bound[name] = keywords.pop(name)
+        elif (default := defaults.get(name)) and not given.is_open:
+            bound[name] = expressions.evaluate(machine, default)
+        else:
+            bound[name] = _unknown_argument(machine, parameter, site)
+    if signature.vararg:
+        rest: Items = machine.items(site, given.positional[len(ordered) :])
+        rest.exact = not given.is_open
+        bound[signature.vararg.arg] = rest
+    if signature.kwarg:
+        table = bound[signature.kwarg.arg] = containers.new_table(machine, site)
+        for name, value in keywords.items():
+            containers.put(
+                machine, table, machine.unknown(site) if name == "**" else Const(name), value, site
+            )
+        if given.is_open:
+            containers.put(machine, table, machine.unknown(site), machine.unknown(site), site)
+    return bound
+
+
+def _unknown_argument(machine: Machine, parameter: ast.arg, function: Site) -> Node:
+    return machine.node(function.at(parameter), Op.ARGUMENT, name=parameter.arg)
+
+
+def is_function(value: Value) -> bool:
+    return attributes.function_in(value) is not None

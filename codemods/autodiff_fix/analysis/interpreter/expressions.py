@@ -1,0 +1,237 @@
+"""Evaluates expressions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from typing import Any
+
+from autodiff_fix.analysis.conditions import ALWAYS, NEVER
+from autodiff_fix.analysis.interpreter import (
+    attributes,
+    calls,
+    containers,
+    definitions,
+    loops,
+    names,
+    tensors,
+    truth,
+)
+from autodiff_fix.analysis.interpreter.machine import Machine, key_of
+from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.values import (
+    NONE,
+    Const,
+    Cut,
+    Items,
+    Kind,
+    Node,
+    Value,
+    options_of,
+)
+
+_OPERATORS: dict[type, str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.Pow: "pow",
+    ast.MatMult: "matmul",
+    ast.Mod: "mod",
+}
+
+
+def evaluate(machine: Machine, node: ast.expr) -> Value:
+    machine.steps += 1
+    return _HANDLERS.get(type(node), _anything)(machine, node)
+
+
+def binary(
+    machine: Machine, operator: ast.operator, left: Value, right: Value, site: Site
+) -> Value:
+    op = _OPERATORS.get(type(operator), "int")
+    if combined := containers.combine(machine, op, left, right, site):
+        return combined
+    if op == "mod":
+        # The same remainder twice is one value, so that tests of it can exclude each other.
+        key = ("mod", key_of(left), key_of(right))
+        if key not in machine.memo:
+            machine.memo[key] = tensors.derive(machine, site, op, [left, right], saves=False)
+        remainder: Value = machine.memo[key]
+        return remainder
+    return tensors.derive(machine, site, op, [left, right])
+
+
+def _constant(machine: Machine, node: ast.Constant) -> Value:
+    return Const(node.value)
+
+
+def _name(machine: Machine, node: ast.Name) -> Value:
+    site = machine.site(node)
+    return tensors.used(machine, names.read(machine, node.id, site), site)
+
+
+def _attribute(machine: Machine, node: ast.Attribute) -> Value:
+    site = machine.site(node)
+    value = attributes.read(machine, evaluate(machine, node.value), node.attr, site)
+    return tensors.used(machine, value, site)
+
+
+def _subscript(machine: Machine, node: ast.Subscript) -> Value:
+    site = machine.site(node)
+    whole, index = evaluate(machine, node.value), evaluate(machine, node.slice)
+    item = machine.fork(whole, site, lambda each: containers.read(machine, each, index, site))
+    return tensors.used(machine, item, site)
+
+
+def _slice(machine: Machine, node: ast.Slice) -> Value:
+    bounds = (node.lower, node.upper, node.step)
+    parts = [evaluate(machine, each) if each else NONE for each in bounds]
+    return machine.items(machine.site(node), parts, "slice")
+
+
+def _binary(machine: Machine, node: ast.BinOp) -> Value:
+    left, right = evaluate(machine, node.left), evaluate(machine, node.right)
+    return binary(machine, node.op, left, right, machine.site(node))
+
+
+def _unary(machine: Machine, node: ast.UnaryOp) -> Value:
+    site, operand = machine.site(node), evaluate(machine, node.operand)
+    if isinstance(node.op, ast.Not):
+        guard = machine.conditions.negate(truth.decide(machine, operand, site))
+        return truth.boolean(machine, guard, site)
+    is_minus = isinstance(node.op, ast.USub)
+    if is_minus and isinstance(operand, Const) and isinstance(operand.value, int | float):
+        return Const(-operand.value)
+    return tensors.derive(machine, site, "neg" if is_minus else "int", [operand])
+
+
+def _boolean(machine: Machine, node: ast.BoolOp) -> Value:
+    site, conditions = machine.site(node), machine.conditions
+    start, going_on = machine.guard, ALWAYS
+    options = []
+    for operand in node.values:
+        machine.guard = conditions.both(start, going_on)
+        if machine.guard == NEVER:
+            machine.run.skipped.append(site.at(operand))
+            continue
+        value = evaluate(machine, operand)
+        stops = ALWAYS
+        if operand is not node.values[-1]:
+            stops = truth.decide(machine, value, site)
+            stops = conditions.negate(stops) if isinstance(node.op, ast.And) else stops
+        options.append((conditions.both(going_on, stops), value))
+        going_on = conditions.without(going_on, stops)
+    machine.guard = start
+    return machine.choose(options, site)
+
+
+def _compare(machine: Machine, node: ast.Compare) -> Value:
+    operands = [evaluate(machine, each) for each in (node.left, *node.comparators)]
+    guard = ALWAYS
+    for comparison, left, right in zip(node.ops, operands, operands[1:], strict=False):
+        guard = machine.conditions.both(guard, truth.compare(machine, comparison, left, right))
+    if isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+        operands = []
+    return truth.boolean(machine, guard, machine.site(node), *operands)
+
+
+def _conditional(machine: Machine, node: ast.IfExp) -> Value:
+    site = machine.site(node)
+    test = truth.decide(machine, evaluate(machine, node.test), site.at(node.test))
+    arms = [(test, node.body), (machine.conditions.negate(test), node.orelse)]
+    for guard, arm in arms:
+        if not machine.conditions.compatible(guard, machine.guard):
+            machine.run.skipped.append(site.at(arm))
+    return machine.branch([(g, lambda e=e: evaluate(machine, e)) for g, e in arms], site)  # type: ignore[misc]
+
+
+def _sequence(machine: Machine, node: ast.List | ast.Tuple | ast.Set) -> Value:
+    site = machine.site(node)
+    result = machine.make(Items, site, type_name=type(node).__name__.lower())
+    entries = []
+    for element in node.elts:
+        if isinstance(element, ast.Starred):
+            inner = loops.collect(machine, evaluate(machine, element.value), site)
+            entries.extend(inner.entries)
+            result.exact &= inner.exact
+        else:
+            entries.append((ALWAYS, evaluate(machine, element)))
+    result.entries = tuple(entries)
+    return result
+
+
+def _dict(machine: Machine, node: ast.Dict) -> Value:
+    site = machine.site(node)
+    table = containers.new_table(machine, site)
+    for key, value in zip(node.keys, node.values, strict=True):
+        if key is None:
+            containers.update(machine, table, evaluate(machine, value), site)
+        else:
+            containers.put(machine, table, evaluate(machine, key), evaluate(machine, value), site)
+    return table
+
+
+def _formatted(machine: Machine, node: ast.JoinedStr) -> Value:
+    parts = [evaluate(machine, e.value) for e in node.values if isinstance(e, ast.FormattedValue)]
+    nodes = [option for part in parts for _, option in options_of(part) if isinstance(option, Node)]
+    return tensors.derive(
+        machine, machine.site(node), "format", nodes, Kind.NUMBER, cut=Cut.DISCRETE
+    )
+
+
+def _walrus(machine: Machine, node: ast.NamedExpr) -> Value:
+    value = evaluate(machine, node.value)
+    with machine.within(machine.context._replace(inner_scope=None)):
+        names.write(machine, node.target.id, value, machine.site(node.target))
+    return value
+
+
+def _inner(machine: Machine, node: ast.Await | ast.Starred) -> Value:
+    return evaluate(machine, node.value)
+
+
+def _yield(machine: Machine, node: ast.Yield | ast.YieldFrom) -> Value:
+    site = machine.site(node)
+    value = evaluate(machine, node.value) if node.value else NONE
+    if consumer := machine.context.frame.consumer:
+        if isinstance(node, ast.Yield):
+            consumer(value)
+        else:
+            loops.iterate(machine, value, site, consumer)
+    return machine.unknown(site)
+
+
+def _anything(machine: Machine, node: ast.expr) -> Value:
+    return machine.unknown(machine.site(node))
+
+
+_HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
+    ast.Constant: _constant,
+    ast.Name: _name,
+    ast.Attribute: _attribute,
+    ast.Subscript: _subscript,
+    ast.Slice: _slice,
+    ast.BinOp: _binary,
+    ast.UnaryOp: _unary,
+    ast.BoolOp: _boolean,
+    ast.Compare: _compare,
+    ast.IfExp: _conditional,
+    ast.List: _sequence,
+    ast.Tuple: _sequence,
+    ast.Set: _sequence,
+    ast.Dict: _dict,
+    ast.JoinedStr: _formatted,
+    ast.NamedExpr: _walrus,
+    ast.Await: _inner,
+    ast.Starred: _inner,
+    ast.Yield: _yield,
+    ast.YieldFrom: _yield,
+    # These modules import this one, so their functions are looked up at the call.
+    ast.Call: lambda machine, node: calls.evaluate_call(machine, node),
+    ast.Lambda: lambda machine, node: definitions.function(machine, node),
+    **dict.fromkeys(
+        (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),
+        lambda machine, node: loops.comprehension(machine, node),
+    ),
+}

@@ -1,0 +1,222 @@
+"""Loops, comprehensions and generators. A loop over unknown items goes round twice."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator
+
+from autodiff_fix.analysis import limits
+from autodiff_fix.analysis.conditions import ALWAYS, NEVER
+from autodiff_fix.analysis.context import Context, Loop, Round
+from autodiff_fix.analysis.interpreter import (
+    assignments,
+    containers,
+    expressions,
+    statements,
+    tensors,
+    truth,
+)
+from autodiff_fix.analysis.interpreter.machine import Machine
+from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.values import (
+    NONE,
+    Choice,
+    Const,
+    Guarded,
+    Items,
+    Kind,
+    Layer,
+    Lazy,
+    Node,
+    Op,
+    Scope,
+    Table,
+    Value,
+)
+
+Consumer = Callable[[Value], None]
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+def iterate(machine: Machine, value: Value, site: Site, body: Consumer) -> bool:
+    """Run the body on the items of a value. True if those were all its items."""
+    if isinstance(value, Choice):
+        exact = []
+        machine.fork(
+            value, site, lambda each: exact.append(iterate(machine, each, site, body)) or NONE
+        )  # type: ignore[func-returns-value]
+        return False
+    if isinstance(value, Lazy):
+        return value.run(body)
+    if isinstance(value, Table):
+        value = containers.keys_of(machine, value, site)
+    if isinstance(value, Layer) and value.parts:
+        value = collect(machine, machine.items(site, value.parts), site)
+    if isinstance(value, Items) and (value.entries or value.exact):
+        return _over_items(machine, value, site, body)
+    twice(machine, site, lambda: body(_unknown_item(machine, value, site)), _is_tensor_range(value))
+    return False
+
+
+def _is_tensor_range(value: Value) -> bool:
+    return isinstance(value, Node) and value.kind is Kind.TENSOR and value.origin.op == "range"
+
+
+def _unknown_item(machine: Machine, whole: Value, site: Site) -> Value:
+    if isinstance(whole, Node):
+        return tensors.element_of(machine, whole, site)
+    return machine.node(site, Op.ELEMENT)
+
+
+def _over_items(machine: Machine, items: Items, site: Site, body: Consumer) -> bool:
+    entries = items.entries
+    if len(entries) > limits.UNROLLED_ITEMS and all(isinstance(e, Const) for _, e in entries):
+        twice(machine, site, lambda: body(machine.number(site)))
+        return False
+    loop = Loop(site, machine.context.frame, machine.clock, unrolled=items.exact)
+    _rounds(machine, loop, ((g, lambda e=e: body(machine.narrow(e))) for g, e in entries))  # type: ignore[misc]
+    return items.exact
+
+
+def twice(
+    machine: Machine, site: Site, body: Callable[[], object], on_tensor: bool = False
+) -> None:
+    def rounds() -> Iterator[tuple[int, Callable[[], object]]]:
+        activity = machine.activity
+        yield ALWAYS, body
+        is_deep = len(machine.context.rounds) > limits.LOOPS_RUN_TWICE
+        if machine.activity != activity and (is_deep or machine.steps > 4 * machine.budget):
+            machine.lose_track(site, "this loop was followed for one round only")
+        elif machine.activity != activity or not (machine.context.rounds or machine.is_tired):
+            yield ALWAYS, body
+
+    in_graph = on_tensor and machine.context.trace is not None
+    _rounds(machine, Loop(site, machine.context.frame, machine.clock, on_tensor=in_graph), rounds())
+
+
+def _rounds(
+    machine: Machine, loop: Loop, rounds: Iterable[tuple[int, Callable[[], object]]]
+) -> None:
+    context, conditions = machine.context, machine.conditions
+    for number, (guard, body) in enumerate(rounds):
+        machine.check_effort()
+        without_item = conditions.without(machine.guard, guard)
+        machine.guard = conditions.both(machine.guard, guard)
+        if machine.guard != NEVER:
+            with machine.within(context._replace(rounds=(*context.rounds, Round(loop, number)))):
+                body()
+        machine.guard = conditions.either(machine.guard, without_item)
+
+
+def _loop_body(
+    machine: Machine, node: ast.For | ast.AsyncFor | ast.While, exits: list[int]
+) -> None:
+    frame = machine.context.frame
+    frame.exits.append(exits)
+    statements.execute_block(machine, node.body)
+    frame.exits.pop()
+    machine.guard, exits[1] = machine.conditions.either(machine.guard, exits[1]), NEVER
+
+
+def for_loop(machine: Machine, node: ast.For | ast.AsyncFor) -> None:
+    exits, rounds = [NEVER, NEVER], []
+
+    def body(item: Value) -> None:
+        rounds.append(item)
+        assignments.assign(machine, node.target, item)
+        _loop_body(machine, node, exits)
+
+    iterate(machine, expressions.evaluate(machine, node.iter), machine.site(node), body)
+    if not rounds:
+        machine.run.skipped.append(machine.site(node))
+    statements.execute_block(machine, node.orelse)
+    machine.guard = machine.conditions.either(machine.guard, exits[0])
+
+
+def while_loop(machine: Machine, node: ast.While) -> None:
+    exits, site = [NEVER, NEVER], machine.site(node)
+
+    def body() -> None:
+        test = expressions.evaluate(machine, node.test)
+        holds = truth.decide(machine, test, site.at(node.test))
+        if machine.conditions.compatible(holds, machine.guard):
+            _loop_body(machine, node, exits)
+
+    twice(machine, site, body)
+    statements.execute_block(machine, node.orelse)
+    machine.guard = machine.conditions.either(machine.guard, exits[0])
+
+
+def resuming(machine: Machine, consumer: Consumer) -> Consumer:
+    """The consumer, run in its own frame but within the generator's loops and blocks."""
+    own = machine.context
+
+    def resume(item: Value) -> None:
+        if machine.guard != NEVER:
+            context = machine.context._replace(frame=own.frame, inner_scope=own.inner_scope)
+            with machine.within(context):
+                consumer(item)
+
+    return resume
+
+
+def collect(machine: Machine, value: Value, site: Site, type_name: str = "list") -> Items:
+    if isinstance(value, Items):
+        return machine.make(
+            Items, site, entries=value.entries, exact=value.exact, type_name=type_name
+        )
+    start = machine.guard
+    entries: list[Guarded] = []
+
+    def take(item: Value) -> None:
+        entries.append((ALWAYS if machine.guard == start else machine.guard, item))
+
+    exact = iterate(machine, value, site, take) and all(guard == ALWAYS for guard, _ in entries)
+    machine.guard = start
+    return machine.make(Items, site, entries=tuple(entries), exact=exact, type_name=type_name)
+
+
+def comprehension(machine: Machine, node: Comprehension) -> Value:
+    site, home = machine.site(node), machine.context
+    first = expressions.evaluate(machine, node.generators[0].iter)
+
+    def run(consumer: Consumer) -> bool:
+        scope = machine.make(Scope, site, parent=home.scope)
+        inside: Context = machine.context._replace(frame=home.frame, inner_scope=scope)
+        resume = resuming(machine, consumer)
+        with machine.within(inside):
+            return _clause(machine, node, 0, first, resume)
+
+    lazy = Lazy(run)
+    if isinstance(node, ast.GeneratorExp):
+        return lazy
+    items = collect(machine, lazy, site)
+    return containers.table_of(machine, items, site) if isinstance(node, ast.DictComp) else items
+
+
+def _clause(
+    machine: Machine, node: Comprehension, depth: int, source: Value, out: Consumer
+) -> bool:
+    clause, site = node.generators[depth], machine.site(node)
+    exact = []
+
+    def body(item: Value) -> None:
+        assignments.assign(machine, clause.target, item)
+        start, passed_over = machine.guard, NEVER
+        for test in clause.ifs:
+            holds = truth.decide(machine, expressions.evaluate(machine, test), site.at(test))
+            machine.guard = machine.conditions.both(machine.guard, holds)
+            passed_over = machine.conditions.without(start, machine.guard)
+        if machine.guard == NEVER:
+            machine.run.skipped.append(site)
+        elif depth + 1 < len(node.generators):
+            inner = expressions.evaluate(machine, node.generators[depth + 1].iter)
+            exact.append(_clause(machine, node, depth + 1, inner, out))
+        elif isinstance(node, ast.DictComp):
+            pair = [expressions.evaluate(machine, each) for each in (node.key, node.value)]
+            out(machine.items(site, pair))
+        else:
+            out(expressions.evaluate(machine, node.elt))
+        machine.guard = machine.conditions.either(machine.guard, passed_over)
+
+    return iterate(machine, source, site, body) and all(exact)

@@ -1,0 +1,254 @@
+"""The interpreter's state, and the few operations that change it."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from autodiff_fix.analysis import limits
+from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Conditions, Guard
+from autodiff_fix.analysis.context import Context, Frame
+from autodiff_fix.analysis.events import Run
+from autodiff_fix.analysis.imports import imports_of
+from autodiff_fix.analysis.relevance import Relevance
+from autodiff_fix.analysis.syntax import File, Site
+from autodiff_fix.analysis.values import (
+    NONE,
+    Choice,
+    Const,
+    Function,
+    Guarded,
+    Items,
+    Kind,
+    Node,
+    Op,
+    Scope,
+    Thing,
+    Value,
+    identity,
+    options_of,
+)
+from autodiff_fix.sources.project import Project
+
+T = TypeVar("T", bound=Thing)
+_ABSENT = object()
+
+
+@dataclass(slots=True)
+class Call:
+    site: Site
+    positional: list[Value] = field(default_factory=list)
+    keywords: dict[str, Value] = field(default_factory=dict)
+    # `*` or `**` of something unknown may supply any other argument.
+    is_open: bool = False
+
+    def get(self, position: int | None, keyword: str = "") -> Value | None:
+        if keyword in self.keywords:
+            return self.keywords[keyword]
+        in_range = position is not None and position < len(self.positional)
+        return self.positional[position or 0] if in_range else None
+
+    def named(self, signature: Sequence[str], keyword: str) -> Value | None:
+        return self.get(signature.index(keyword) if keyword in signature else None, keyword)
+
+    @property
+    def first(self) -> Value:
+        return next(iter(self.values), NONE)
+
+    @property
+    def values(self) -> list[Value]:
+        return [*self.positional, *self.keywords.values()]
+
+    def with_first(self, value: Value) -> Call:
+        return Call(self.site, [value, *self.positional], self.keywords, self.is_open)
+
+    def without_first(self) -> Call:
+        return Call(self.site, self.positional[1:], self.keywords, self.is_open)
+
+
+class Machine:
+    def __init__(self, project: Project, script: File) -> None:
+        self.project = project
+        self.imports = imports_of(project)
+        self.relevance = Relevance(project)
+        self.script = script
+        self.conditions = Conditions()
+        self.guard: Guard = ALWAYS
+        self.context = Context(Frame(script))
+        self.clock = 0
+        self.run = Run()
+        self.steps = 0
+        self.budget = limits.STEPS_PER_RUN + limits.STEPS_PER_LINE * len(script.source.lines)
+        # Counts what a second round of a loop could tell more about.
+        self.activity = 0
+        self.runs_eagerly = False
+        self.files: dict[Path, File | None] = {script.path: script}
+        self.modules: dict[Path, Scope] = {}
+        self.imported: list[Run] = []
+        self.functions: dict[ast.AST, Function] = {}
+        self.entered: set[ast.AST] = set()
+        self.callees: dict[ast.AST, list[Value]] = defaultdict(list)
+        # Expressions that gave something other than one tensor with a history.
+        self.plain_reads: set[ast.AST] = set()
+        self.blind_spots: dict[Site, str] = {}
+        self.memo: dict[object, Any] = {}
+        self.trail: list[tuple[object, str, object]] | None = None
+
+    def site(self, node: ast.AST) -> Site:
+        return Site(self.context.frame.file, node)
+
+    def make(self, kind: Callable[..., T], site: Site, /, **fields: Any) -> T:
+        self.clock += 1
+        return kind(site, self.context, self.clock, self.guard, **fields)
+
+    def emit(self, kind: type[T], site: Site, /, **fields: Any) -> T:
+        """Record an event that matters to autodiff."""
+        self.activity += 1
+        return self.record(kind, site, **fields)
+
+    def record(self, kind: type[T], site: Site, /, **fields: Any) -> T:
+        event = self.make(kind, site, **fields)
+        self.run.events[kind].append(event)
+        return event
+
+    def node(self, site: Site, op: str, kind: Kind = Kind.UNKNOWN, **fields: Any) -> Node:
+        self.clock += 1
+        node = Node(site, self.context, self.clock, self.guard, op=op, kind=kind, **fields)
+        self.run.nodes.append(node)
+        return node
+
+    def number(self, site: Site) -> Node:
+        return self.node(site, Op.PLAIN, Kind.NUMBER)
+
+    def unknown(self, site: Site, name: str = "") -> Node:
+        return self.node(site, Op.PLAIN, name=name)
+
+    def items(self, site: Site, values: Iterable[Value], type_name: str = "tuple") -> Items:
+        entries = tuple((ALWAYS, value) for value in values)
+        return self.make(Items, site, entries=entries, type_name=type_name)
+
+    def lose_track(self, site: Site, reason: str) -> None:
+        self.blind_spots.setdefault(site, reason)
+
+    @property
+    def is_tired(self) -> bool:
+        return self.steps > self.budget
+
+    def check_effort(self) -> None:
+        if self.steps > self.budget * limits.REFUSAL_FACTOR:
+            raise limits.TooComplex(f"following its calls and loops took over {self.steps:,} steps")
+
+    @contextmanager
+    def within(self, context: Context) -> Iterator[None]:
+        outer, self.context = self.context, context
+        try:
+            yield
+        finally:
+            self.context = outer
+
+    def choose(self, options: Iterable[Guarded], site: Site) -> Value:
+        """The value that is each of the options under its condition."""
+        conditions = self.conditions
+        merged: dict[Value, Guard] = {}
+        for outer, option in options:
+            for inner, value in options_of(option):
+                guard = conditions.both(outer, inner)
+                if guard != NEVER:
+                    merged[value] = conditions.either(merged.get(value, NEVER), guard)
+        if len(merged) > limits.ALTERNATIVES:
+            merged = self._condense(merged, site)
+        if len(merged) <= 1:
+            return next(iter(merged), NONE)
+        return Choice(tuple((guard, value) for value, guard in merged.items()))
+
+    def narrow(self, value: Value) -> Value:
+        """The value without the options that the current path rules out."""
+        if not isinstance(value, Choice) or self.guard == ALWAYS:
+            return value
+        left = [each for each in value.options if self.conditions.compatible(each[0], self.guard)]
+        if len(left) == 1:
+            return left[0][1]
+        return Choice(tuple(left)) if left else value
+
+    def fork(self, value: Value, site: Site, action: Callable[[Value], Value]) -> Value:
+        """Do something with each option of a value, under that option's condition."""
+        if not isinstance(value, Choice):
+            return action(value)
+        return self.branch([(g, lambda v=v: action(v)) for g, v in value.options], site)  # type: ignore[misc]
+
+    def branch(self, arms: Sequence[tuple[Guard, Callable[[], Value]]], site: Site) -> Value:
+        start, results = self.guard, []
+        untaken, end = start, NEVER
+        for condition, action in arms:
+            self.guard = self.conditions.both(start, condition)
+            if self.guard != NEVER:
+                untaken = self.conditions.without(untaken, condition)
+                results.append((condition, action()))
+                end = self.conditions.either(end, self.guard)
+        self.guard = self.conditions.either(end, untaken)
+        return self.choose(results, site)
+
+    def store(self, owner: Thing, name: str, value: Value, site: Site) -> None:
+        old = owner.cells.get(name)
+        if old is not None and self.guard not in (ALWAYS, owner.guard):
+            elsewhere = self.conditions.without(owner.guard, self.guard)
+            value = self.choose([(self.guard, value), (elsewhere, old)], site)
+        if self.trail is not None:
+            self.trail.append((owner.cells, name, _ABSENT if old is None else old))
+        owner.cells[name] = value
+
+    def change(self, target: object, name: str, value: object) -> None:
+        if self.trail is not None:
+            self.trail.append((target, name, getattr(target, name)))
+        setattr(target, name, value)
+
+    @contextmanager
+    def undone_afterwards(self) -> Iterator[None]:
+        outer, self.trail = self.trail, []
+        trail = self.trail
+        try:
+            yield
+        finally:
+            self.trail = outer
+            for target, name, old in reversed(trail):
+                if not isinstance(target, dict):
+                    setattr(target, name, old)
+                elif old is _ABSENT:
+                    target.pop(name, None)
+                else:
+                    target[name] = old
+
+    def any_of(self, values: Sequence[Value], key: object, site: Site) -> Value:
+        """One of the values, the same one each time for the same key."""
+        choices: list[Guard] = self.memo.setdefault(("any", key), [])
+        options, rest = [], ALWAYS
+        for position, value in enumerate(values[:-1]):
+            if position == len(choices):
+                choices.append(self.conditions.fresh(self.conditions.arbitrary))
+            options.append((self.conditions.both(rest, choices[position]), value))
+            rest = self.conditions.without(rest, choices[position])
+        return self.choose([*options, (rest, values[-1])], site)
+
+    def _condense(self, options: dict[Value, Guard], site: Site) -> dict[Value, Guard]:
+        """Merge the computed values into one node, and drop the oldest of the others."""
+        kept = [value for value in options if not isinstance(value, Node | Const)]
+        kept = kept[: limits.ALTERNATIVES - 1]
+        parents = tuple((g, value) for value, g in options.items() if isinstance(value, Node))
+        kinds = {node.kind for _, node in parents}
+        kind = kinds.pop() if len(kinds) == 1 else Kind.UNKNOWN
+        rest = NEVER
+        for value, guard in options.items():
+            if value not in kept:
+                rest = self.conditions.either(rest, guard)
+        merged = self.node(site, Op.MERGE, kind, parents=parents)
+        return {**{value: options[value] for value in kept}, merged: rest}
+
+
+def key_of(value: Value) -> object:
+    """Equal for values that are known to be the same."""
+    return (type(value.value), value.value) if isinstance(value, Const) else identity(value)

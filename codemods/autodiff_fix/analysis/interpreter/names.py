@@ -1,0 +1,195 @@
+"""Variables, imports and the top level of modules."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from pathlib import Path
+
+from autodiff_fix.analysis.conditions import ALWAYS
+from autodiff_fix.analysis.context import Context, Frame
+from autodiff_fix.analysis.events import Read, Run, Write
+from autodiff_fix.analysis.interpreter import statements
+from autodiff_fix.analysis.interpreter.machine import Machine
+from autodiff_fix.analysis.syntax import File, Site
+from autodiff_fix.analysis.values import (
+    Choice,
+    Class,
+    Const,
+    Deferred,
+    External,
+    Function,
+    Instance,
+    ModuleRef,
+    Op,
+    Scope,
+    Value,
+)
+from autodiff_fix.frameworks.names import USUAL_IMPORTS, canonical, star_exports
+from autodiff_fix.sources.errors import SourceError
+
+_BUILTINS = frozenset(dir(builtins))
+
+
+def resolved(machine: Machine, value: Value, site: Site) -> Value:
+    if isinstance(value, Choice):
+        if any(isinstance(option, Deferred) for _, option in value.options):
+            options = [(g, resolved(machine, option, site)) for g, option in value.options]
+            value = machine.choose(options, site)
+        return machine.narrow(value)
+    if not isinstance(value, Deferred):
+        return value
+    if value.value is None:
+        if value.computing:
+            return machine.unknown(site)
+        guard, trail, value.computing = machine.guard, machine.trail, True
+        machine.guard, machine.trail = ALWAYS, None
+        value.value = value.compute()
+        machine.guard, machine.trail = guard, trail
+    return value.value
+
+
+def read(machine: Machine, name: str, site: Site) -> Value:
+    innermost = machine.context.scope
+    scope = innermost.outer_names.get(name, innermost)
+    while name not in scope.cells and scope.parent:
+        scope = scope.parent
+    if name not in scope.cells:
+        scope.cells[name] = _unbound(machine, scope, name, site)
+    return read_from(machine, scope, name, site)
+
+
+def read_from(machine: Machine, scope: Scope, name: str, site: Site) -> Value:
+    value = resolved(machine, scope.cells[name], site)
+    is_local = scope is machine.context.frame.scope and not scope.is_module
+    if not (is_local or isinstance(value, External | Function | Class | ModuleRef)):
+        machine.record(Read, site, owner=scope, name=name, value=value)
+    return value
+
+
+def write(machine: Machine, name: str, value: Value, site: Site) -> None:
+    scope = machine.context.scope
+    write_to(machine, scope.outer_names.get(name, scope), name, value, site)
+
+
+def write_to(machine: Machine, scope: Scope, name: str, value: Value, site: Site) -> None:
+    machine.record(Write, site, owner=scope, name=name, value=value)
+    machine.store(scope, name, value, site)
+
+
+def _unbound(machine: Machine, module: Scope, name: str, site: Site) -> Value:
+    if found := _from_star_imports(machine, module, name, site):
+        return found
+    if name in _BUILTINS:
+        return External(f"builtins.{name}")
+    if name in USUAL_IMPORTS:
+        return External(USUAL_IMPORTS[name])
+    with machine.within(module.context):
+        node = machine.node(site, Op.UNDEFINED, name=name)
+    node.time, node.guard = 0, ALWAYS
+    return node
+
+
+def _from_star_imports(machine: Machine, module: Scope, name: str, site: Site) -> Value | None:
+    key = ("star", module, name)
+    if key in machine.memo:
+        return None  # Modules that import each other.
+    machine.memo[key] = True
+    try:
+        for source in reversed(module.star_imports):
+            if isinstance(source, External) and star_exports(source.name, name):
+                return External(canonical(f"{source.name}.{name}"))
+            if isinstance(source, ModuleRef) and (found := member(machine, source, name, site)):
+                return found
+        return None
+    finally:
+        del machine.memo[key]
+
+
+def member(machine: Machine, module: ModuleRef, name: str, site: Site) -> Value | None:
+    """A name of a project's module or package."""
+    submodule = machine.imports.child(module.path, name)
+    scope = scope_of(machine, module, site)
+    cell = scope.cells.get(name) if scope else None
+    is_pending = isinstance(cell, Deferred) and cell.computing and cell.value is None
+    if scope and cell is not None and not is_pending:
+        value = read_from(machine, scope, name, site)
+        return None if getattr(value, "op", "") == Op.UNDEFINED else value
+    if submodule:
+        return ModuleRef(submodule)
+    return _from_star_imports(machine, scope, name, site) if scope else None
+
+
+def scope_of(machine: Machine, module: ModuleRef, site: Site) -> Scope | None:
+    path = machine.imports.file_of(module.path)
+    if path is None:
+        return None
+    if path not in machine.modules:
+        file = load(machine, path)
+        if file is None:
+            machine.lose_track(site, f"`{path.name}` cannot be read or parsed")
+            return None
+        # What an import does is no part of the run that first needs it.
+        state = machine.run, machine.guard, machine.trail, machine.activity
+        machine.run, machine.guard, machine.trail = Run(), ALWAYS, None
+        run_module(machine, file, path.stem)
+        machine.imported.append(machine.run)
+        machine.run, machine.guard, machine.trail, machine.activity = state
+    return machine.modules[path]
+
+
+def load(machine: Machine, path: Path) -> File | None:
+    if path not in machine.files:
+        source = machine.project.source(path)
+        try:
+            machine.files[path] = File(source) if source else None
+        except SourceError:
+            machine.files[path] = None
+    return machine.files[path]
+
+
+def run_module(machine: Machine, file: File, name: str) -> Scope:
+    frame = Frame(file)
+    with machine.within(Context(frame)):
+        frame.scope = machine.make(Scope, Site(file, file.tree), is_module=True)
+        frame.scope.cells["__name__"] = Const(name)
+        frame.scope.cells["__file__"] = machine.unknown(frame.scope.site)
+        machine.modules[file.path] = frame.scope
+        machine.run.frames.append(frame)
+        statements.execute_block(machine, file.tree.body)
+    return frame.scope
+
+
+def import_modules(machine: Machine, node: ast.Import) -> None:
+    site = machine.site(node)
+    for alias in node.names:
+        dotted = alias.name if alias.asname else alias.name.partition(".")[0]
+        found = Deferred(lambda dotted=dotted: _module(machine, dotted, 0, site))  # type: ignore[misc]
+        machine.context.scope.cells[alias.asname or dotted] = found
+
+
+def import_names(machine: Machine, node: ast.ImportFrom) -> None:
+    site, scope = machine.site(node), machine.context.scope
+
+    def find(name: str) -> Value:
+        module = _module(machine, node.module or "", node.level, site)
+        if isinstance(module, External):
+            return External(canonical(f"{module.name}.{name}"))
+        assert isinstance(module, ModuleRef)
+        return member(machine, module, name, site) or machine.unknown(site, name)
+
+    for alias in node.names:
+        if alias.name == "*":
+            scope.star_imports.append(_module(machine, node.module or "", node.level, site))
+        else:
+            found = Deferred(lambda name=alias.name: find(name))  # type: ignore[misc]
+            scope.cells[alias.asname or alias.name] = found
+
+
+def _module(machine: Machine, dotted: str, level: int, site: Site) -> Value:
+    path = machine.imports.resolve(dotted, level, site.file.path, machine.script.path)
+    return ModuleRef(path) if path else External(canonical("." * level + dotted))
+
+
+def is_object_of(value: Value, cls: Class) -> bool:
+    return isinstance(value, Instance) and cls in value.of.lineage

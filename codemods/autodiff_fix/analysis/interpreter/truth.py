@@ -1,0 +1,174 @@
+"""The condition under which a value is true, and comparisons."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
+from autodiff_fix.analysis.events import Branch
+from autodiff_fix.analysis.interpreter.machine import Machine, key_of
+from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.values import (
+    NONE,
+    Choice,
+    Const,
+    Cut,
+    External,
+    Items,
+    Kind,
+    Node,
+    Op,
+    Table,
+    Value,
+    identity,
+    options_of,
+)
+
+_FOLDS: dict[type, Callable[[Any, Any], object]] = {
+    ast.Eq: operator.eq,
+    ast.Is: operator.eq,
+    ast.Lt: operator.lt,
+    ast.In: lambda item, whole: item in whole,
+}
+# Each comparison as one of those above: (that one, with its sides swapped, negated).
+_NORMAL_FORMS: dict[type, tuple[type, bool, bool]] = {
+    ast.NotEq: (ast.Eq, False, True),
+    ast.IsNot: (ast.Is, False, True),
+    ast.NotIn: (ast.In, False, True),
+    ast.Gt: (ast.Lt, True, False),
+    ast.GtE: (ast.Lt, False, True),
+    ast.LtE: (ast.Lt, True, True),
+}
+
+
+def decide(machine: Machine, value: Value, site: Site) -> Guard:
+    """The condition of an `if`, a `while` or the like."""
+    if machine.context.trace:
+        machine.record(Branch, site, value=value)
+    return truth(machine, value)
+
+
+def truth(machine: Machine, value: Value) -> Guard:
+    if isinstance(value, Const):
+        return ALWAYS if value.value else NEVER
+    if isinstance(value, Choice):
+        return for_options(machine, value, lambda option: truth(machine, option))
+    if isinstance(value, Node):
+        origin = value.origin
+        if origin.truth is not None:
+            return origin.truth
+        if origin.kind is Kind.NUMBER or origin.op == "mod":
+            return machine.conditions.negate(_equals_constant(machine, origin, Const(0)))
+        return _condition(machine, ("truth", origin), [origin])
+    if isinstance(value, Items):
+        if value.exact or any(guard == ALWAYS for guard, _ in value.entries):
+            return ALWAYS if value.entries else NEVER
+        return _condition(machine, ("truth", value, len(value.entries)), [])
+    if isinstance(value, Table | External):
+        return _condition(machine, ("truth", value), [])
+    return ALWAYS
+
+
+def for_options(machine: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
+    result = NEVER
+    for guard, option in options_of(value):
+        result = machine.conditions.either(result, machine.conditions.both(guard, test(option)))
+    return result
+
+
+def boolean(machine: Machine, guard: Guard, site: Site, *operands: Value) -> Value:
+    nodes = [each for each in operands if isinstance(each, Node)]
+    if guard in (ALWAYS, NEVER) and not nodes:
+        return Const(guard == ALWAYS)
+    kinds = {node.kind for node in nodes}
+    kind = next((k for k in (Kind.TENSOR, Kind.ARRAY, Kind.UNKNOWN) if k in kinds), Kind.NUMBER)
+    parents = tuple((ALWAYS, node) for node in nodes)
+    return machine.node(site, "compare", kind, truth=guard, cut=Cut.DISCRETE, parents=parents)
+
+
+def unknown_test(machine: Machine, *key: object) -> Guard:
+    return _condition(machine, key, [])
+
+
+def compare(machine: Machine, comparison: ast.cmpop, left: Value, right: Value) -> Guard:
+    kind, swapped, negated = _NORMAL_FORMS.get(type(comparison), (type(comparison), False, False))
+    if swapped:
+        left, right = right, left
+    guard = for_options(
+        machine,
+        left,
+        lambda first: for_options(
+            machine, right, lambda second: _test(machine, kind, first, second)
+        ),
+    )
+    return machine.conditions.negate(guard) if negated else guard
+
+
+def _test(machine: Machine, kind: type, left: Value, right: Value) -> Guard:
+    if isinstance(left, Const) and isinstance(right, Const):
+        try:
+            return ALWAYS if _FOLDS[kind](left.value, right.value) else NEVER
+        except TypeError:
+            return machine.conditions.fresh()
+    if kind is ast.In:
+        return _contains(machine, right, left)
+    if kind is not ast.Lt:
+        if isinstance(left, Const):
+            left, right = right, left
+        if isinstance(right, Const):
+            return _equals_constant(machine, identity(left), right)
+        if kind is ast.Is and identity(left) is identity(right):
+            return ALWAYS
+    return _condition(machine, (kind, key_of(left), key_of(right)), [left, right])
+
+
+def _contains(machine: Machine, whole: Value, item: Value) -> Guard:
+    if isinstance(whole, Items) and whole.exact:
+        result = NEVER
+        for _, entry in whole.entries:
+            result = machine.conditions.either(result, compare(machine, ast.Eq(), item, entry))
+        return result
+    if isinstance(whole, Table):
+        if isinstance(item, Const) and not whole.others:
+            return ALWAYS if repr(item.value) in whole.cells else NEVER
+        return machine.conditions.fresh()
+    return _condition(machine, (ast.In, key_of(item), key_of(whole)), [])
+
+
+def _equals_constant(machine: Machine, value: Value, constant: Const) -> Guard:
+    if not isinstance(value, Node | External):
+        return NEVER
+    if isinstance(value, Node):
+        if constant == NONE and (value.kind is not Kind.UNKNOWN or value.op == Op.CALL):
+            return NEVER if value.op != Op.GRADIENT else _gradient_is_none(machine, value)
+        if isinstance(constant.value, bool):
+            is_true = truth(machine, value)
+            return is_true if constant.value else machine.conditions.negate(is_true)
+    # A value equals one constant at most.
+    equalities: dict[object, Guard] = machine.memo.setdefault(("equals", value), {})
+    if constant.value not in equalities:
+        guard = _condition(machine, ("equals", value, constant.value), [value])
+        for other in equalities.values():
+            guard = machine.conditions.without(guard, other)
+        equalities[constant.value] = guard
+    return equalities[constant.value]
+
+
+def _gradient_is_none(machine: Machine, gradient: Node) -> Guard:
+    # Code under `if p.grad is not None` is there to run.
+    return NEVER if gradient.whole else _condition(machine, ("none", gradient), [])
+
+
+def _condition(machine: Machine, key: object, operands: list[Value]) -> Guard:
+    if key not in machine.memo:
+        conditions, group = machine.conditions, None
+        nodes = [each.origin for each in operands if isinstance(each, Node)]
+        if machine.context.trace and any(node.kind is Kind.TENSOR for node in nodes):
+            group = conditions.on_tensors
+        elif any(node.op == "mod" for node in nodes):
+            group = conditions.periodic
+        machine.memo[key] = conditions.fresh(group)
+    return int(machine.memo[key])

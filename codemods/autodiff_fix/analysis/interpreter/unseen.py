@@ -1,0 +1,36 @@
+"""Calls into code that is out of sight."""
+
+from __future__ import annotations
+
+from autodiff_fix.analysis.events import Escape
+from autodiff_fix.analysis.interpreter import calls, tensors
+from autodiff_fix.analysis.interpreter.machine import Call, Machine
+from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Tape, Traced, Value, contents
+from autodiff_fix.frameworks import hints
+
+
+def call(machine: Machine, name: str, given: Call, callee: Node | None = None) -> Node:
+    """The result may depend on every argument, and the callee may keep or use any of them."""
+    if given.values:
+        machine.record(Escape, given.site, values=given.values, callee=name)
+    for value in given.values:
+        if any(isinstance(each, Tape | Traced) for each in contents(value)):
+            reason = "a tape or traced function goes to code that is out of sight"
+            machine.lose_track(given.site, reason)
+    inputs = [*given.values, callee] if callee else given.values
+    cut = Cut.DETACH if hints.suggests_cut(name) else None
+    result = tensors.derive(machine, given.site, Op.CALL, inputs, Kind.UNKNOWN, cut=cut, saves=True)
+    result.doubtful, result.name, result.dtype = not hints.suggests_loss(name), name, None
+    return result
+
+
+def apply(machine: Machine, callee: Node, given: Call) -> Value:
+    """An unknown callable is taken for a differentiable model or loss."""
+    origin = callee.origin
+    if origin.op == Op.CALL and len(given.values) == 1 and calls.is_function(given.first):
+        return call(machine, origin.name, given)  # A decorator.
+    result = call(machine, origin.name, given, callee)
+    if given.values:
+        result.holder = origin
+        machine.activity += 1
+    return result

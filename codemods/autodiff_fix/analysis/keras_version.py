@@ -1,0 +1,38 @@
+"""Keras 2 or 3: by the imports, then the project's pins, then the setting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from autodiff_fix.analysis.syntax import File
+from autodiff_fix.sources.project import Project
+from autodiff_fix.sources.settings import Settings
+
+_KERAS_2_IMPORT = re.compile(
+    r"(import|from)\s+tf_keras|TF_USE_LEGACY_KERAS|optimizers\.legacy|tensorflow\.python\.keras"
+)
+_PIN = re.compile(
+    rb"""(?im)(?:^|["'\s])(tensorflow(?:[-_](?:cpu|gpu|macos))?|keras)(?:\[[\w,-]*\])?"""
+    rb"""(?:\s*>=?\s*[\d.]+\s*,)?\s*(==|~=|<=|<|>=|=)\s*["']?(\d+)(?:\.(\d+))?"""
+)
+_PIN_FILES = ("pyproject.toml", "requirements.txt", "setup.py", "setup.cfg", "environment.yml")
+_FIRST_WITH_KERAS_3 = {b"keras": (3, 0), b"tensorflow": (2, 16)}
+
+
+def keras_version(project: Project, files: Sequence[File], settings: Settings) -> int:
+    if any(_KERAS_2_IMPORT.search(file.source.text) for file in files):
+        return 2
+    directories = [each for each in files[0].path.parents if each.is_relative_to(project.root)]
+    for path in (directory / name for directory in directories for name in _PIN_FILES):
+        for package, operator, major, minor in _PIN.findall(project.data(path) or b""):
+            first = _FIRST_WITH_KERAS_3.get(package.lower(), _FIRST_WITH_KERAS_3[b"tensorflow"])
+            version = (int(major), int(minor or 0))
+            if operator == b"<":
+                if version <= first:
+                    return 2
+            elif version >= first and operator != b"<=":
+                return 3
+            elif version < first and operator != b">=":
+                return 2
+    return settings.keras_version or 3

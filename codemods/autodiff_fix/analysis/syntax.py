@@ -1,0 +1,253 @@
+"""A parsed file, and places in it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from autodiff_fix.changes import Span
+from autodiff_fix.sources.source import Source
+
+Definition = ast.FunctionDef | ast.AsyncFunctionDef
+AnyFunction = Definition | ast.Lambda
+LOOPS = (ast.For, ast.AsyncFor, ast.While)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_LONGEST_QUOTE = 48
+
+
+class File:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.path: Path = source.path
+        self.tree = source.parse()
+
+    @cached_property
+    def parents(self) -> dict[ast.AST, ast.AST]:
+        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+
+    @cached_property
+    def _mentions(self) -> dict[str, list[ast.Name | ast.Attribute]]:
+        index: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
+        for node in self.parents:
+            if isinstance(node, ast.Name):
+                index[node.id].append(node)
+            elif isinstance(node, ast.Attribute):
+                index["." + node.attr].append(node)
+        return index
+
+    @cached_property
+    def defined_names(self) -> frozenset[str]:
+        """The names that imports, `def` and `class` bind, anywhere in the file."""
+        kinds = (ast.alias, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+        named = (node for node in self.parents if isinstance(node, kinds))
+        return frozenset(getattr(n, "asname", None) or n.name.partition(".")[0] for n in named)
+
+    def names(self, name: str) -> list[Site]:
+        return [Site(self, node) for node in self._mentions.get(name, ())]
+
+    def attributes(self, name: str) -> list[Site]:
+        return self.names("." + name)
+
+    def lines_of(self, node: ast.stmt | ast.expr) -> str:
+        decorators = getattr(node, "decorator_list", None)
+        first = decorators[0].lineno if decorators else node.lineno
+        return "\n".join(self.source.lines[first - 1 : node.end_lineno])
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """A node of a file's syntax tree."""
+
+    file: File
+    node: ast.AST
+
+    def at(self, node: ast.AST) -> Site:
+        return Site(self.file, node)
+
+    @property
+    def line(self) -> int:
+        return int(getattr(self.node, "lineno", 1))
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.line, int(getattr(self.node, "col_offset", 0))
+
+    @property
+    def span(self) -> Span:
+        line, offset = self.position
+        end_line = int(getattr(self.node, "end_lineno", line))
+        end = self._column(end_line, getattr(self.node, "end_col_offset", offset))
+        return Span(self.file.path, line, self._column(line, offset), end_line, end)
+
+    @property
+    def heading(self) -> Span:
+        """The first line of a statement such as a loop."""
+        span = self.span
+        if span.line == span.end_line:
+            return span
+        end = len(self.file.source.lines[span.line - 1].rstrip()) + 1
+        return Span(span.path, span.line, span.column, span.line, end)
+
+    @property
+    def code(self) -> str:
+        """The source text, on one line, so that it can be written elsewhere."""
+        span = self.span
+        if span.line != span.end_line:
+            return ast.unparse(self.node)
+        return self.file.source.lines[span.line - 1][span.column - 1 : span.end_column - 1]
+
+    @property
+    def text(self) -> str:
+        """The source text, short enough for a message."""
+        code = re.sub(r"\s+", " ", self.code)
+        if len(code) <= _LONGEST_QUOTE:
+            return code
+        if isinstance(self.node, ast.Call):
+            return f"{self.at(self.node.func).text}(...)"
+        return code[: _LONGEST_QUOTE - 3] + "..."
+
+    @property
+    def parent(self) -> Site:
+        return Site(self.file, self.file.parents.get(self.node, self.file.tree))
+
+    def ancestors(self) -> Iterator[Site]:
+        """This node and those around it, innermost first."""
+        node: ast.AST | None = self.node
+        while node is not None:
+            yield Site(self.file, node)
+            node = self.file.parents.get(node)
+
+    def is_inside(self, other: Site) -> bool:
+        return any(site.node is other.node for site in self.ancestors())
+
+    @property
+    def statement(self) -> Site:
+        return next((s for s in self.ancestors() if isinstance(s.node, ast.stmt)), self)
+
+    @property
+    def scope(self) -> Site:
+        """The function, or else the module, whose body this is in."""
+        inner = self.node
+        for site in self.parent.ancestors():
+            node = site.node
+            if isinstance(node, AnyFunction) and inner not in getattr(node, "decorator_list", ()):
+                return site
+            inner = node
+        return self.at(self.file.tree)
+
+    @property
+    def block(self) -> list[ast.stmt]:
+        """The statements among which this statement stands."""
+        parent = self.parent.node
+        for field in ("body", "orelse", "finalbody"):
+            statements = getattr(parent, field, None)
+            if isinstance(statements, list) and self.node in statements:
+                return statements
+        return []
+
+    def beside(self, statement: Site) -> Site | None:
+        """The statement around this node that stands in the same block as `statement`."""
+        block, parent = statement.block, statement.parent.node
+        for site in self.ancestors():
+            if site.parent.node is parent:
+                return site if site.node in block else None
+        return None
+
+    def binds(self, name: str) -> bool:
+        """Whether this function has a local variable of that name."""
+        if not isinstance(self.node, AnyFunction):
+            return False
+        own = list(own_nodes(self.node))
+        if any(isinstance(n, ast.Global | ast.Nonlocal) and name in n.names for n in own):
+            return False
+        is_assigned = any(isinstance(n, ast.Name) and n.id == name and is_written(n) for n in own)
+        return is_assigned or name in parameters(self.node)
+
+    def walk(self) -> Iterator[Site]:
+        return (Site(self.file, node) for node in ast.walk(self.node))
+
+    def _column(self, line: int, offset: int) -> int:
+        lines = self.file.source.lines
+        text = lines[line - 1] if line <= len(lines) else ""
+        if text.isascii():
+            return offset + 1
+        return len(text.encode("utf-8", "surrogatepass")[:offset].decode("utf-8", "ignore")) + 1
+
+
+def last_name(node: ast.AST) -> str:
+    """`c` for `a.b.c`, `a.c[0]` and `c()`."""
+    while isinstance(node, ast.Subscript | ast.Call):
+        node = node.value if isinstance(node, ast.Subscript) else node.func
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    return node.id if isinstance(node, ast.Name) else ""
+
+
+def is_path(node: ast.AST) -> bool:
+    """Whether the expression is like `a`, `a.b` or `a["b"]`, so that it can be repeated."""
+    if isinstance(node, ast.Attribute):
+        return is_path(node.value)
+    if isinstance(node, ast.Subscript):
+        return is_path(node.value) and isinstance(node.slice, ast.Constant)
+    return isinstance(node, ast.Name)
+
+
+def is_true(node: ast.AST | None) -> bool:
+    return isinstance(node, ast.Constant) and node.value is True
+
+
+def argument(call: ast.AST, position: int | None, keyword: str) -> ast.expr | None:
+    if not isinstance(call, ast.Call):
+        return None
+    for given in call.keywords:
+        if given.arg == keyword:
+            return given.value
+    if position is None or position >= len(call.args):
+        return None
+    if any(isinstance(given, ast.Starred) for given in call.args[: position + 1]):
+        return None
+    return call.args[position]
+
+
+def has_unpacking(call: ast.AST) -> bool:
+    return isinstance(call, ast.Call) and (
+        any(isinstance(given, ast.Starred) for given in call.args)
+        or any(given.arg is None for given in call.keywords)
+    )
+
+
+def parameters(function: AnyFunction) -> list[str]:
+    given = function.args
+    rest = [each for each in (given.vararg, given.kwarg) if each]
+    return [each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs, *rest)]
+
+
+def own_nodes(root: ast.AST) -> Iterator[ast.AST]:
+    """The nodes under `root`, without the insides of the functions and classes defined there."""
+    pending = list(ast.iter_child_nodes(root))
+    while pending:
+        node = pending.pop()
+        yield node
+        if not isinstance(node, AnyFunction | ast.ClassDef):
+            pending.extend(ast.iter_child_nodes(node))
+
+
+def names_read(root: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(root) if isinstance(n, ast.Name) and not is_written(n)} | {
+        n.target.id
+        for n in ast.walk(root)
+        if isinstance(n, ast.AugAssign) and isinstance(n.target, ast.Name)
+    }
+
+
+def names_written(root: ast.AST) -> set[str]:
+    return {n.id for n in ast.walk(root) if isinstance(n, ast.Name) and is_written(n)}
+
+
+def is_written(node: ast.AST) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)

@@ -1,0 +1,1 @@
+"""Facts about TensorFlow's tapes and traces."""

@@ -1,0 +1,198 @@
+"""Values that a trace reads once, and that the program changes before calling it again."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autodiff_fix.analysis.certainty import happen_together
+from autodiff_fix.analysis.context import Trace
+from autodiff_fix.analysis.events import Access, Read, Run, Write
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import is_unknown
+from autodiff_fix.analysis.interpreter.machine import key_of
+from autodiff_fix.analysis.syntax import Site, last_name
+from autodiff_fix.analysis.tensorflow.leaks import outlives_trace, slot_key
+from autodiff_fix.analysis.tensorflow.tapes import families_of
+from autodiff_fix.analysis.values import (
+    Const,
+    Instance,
+    Kind,
+    Model,
+    Node,
+    Op,
+    Optimizer,
+    Scope,
+    Table,
+    Thing,
+    Value,
+    made_in,
+    options_of,
+)
+from autodiff_fix.frameworks import hints
+
+
+@dataclass(frozen=True)
+class Baked:
+    run: Run
+    read: Thing
+    change: Write
+    trace: Trace
+    # A model, an optimizer or a variable was replaced, not a number.
+    is_object: bool = False
+
+
+def graph_key(trace: Trace) -> object:
+    """Equal for calls that run the same graph."""
+    outermost = trace.outermost
+    return outermost.traced, outermost.receiver, outermost.key
+
+
+@derived
+def baked_in(facts: Facts) -> list[Baked]:
+    found: dict[object, Baked] = {}
+    for run in facts.runs:
+        if run.traces:
+            for each in (*_changed_between_calls(facts, run), *_trainable_switches(facts, run)):
+                found.setdefault(slot_key(each.change), each)
+    for each in _changed_by_a_method(facts):
+        found.setdefault(slot_key(each.change), each)
+    return list(found.values())
+
+
+def _baked_reads(run: Run) -> Iterator[Read]:
+    written: set[object] = set()
+    accesses: list[Access] = [*run.all(Read), *run.all(Write)]
+    for access in sorted(filter(outlives_trace, accesses), key=lambda each: each.time):
+        trace = access.context.trace
+        key = (access.owner, access.name, trace and trace.outermost)
+        if isinstance(access, Write):
+            written.add(key)
+        elif (
+            isinstance(access, Read)
+            and key not in written
+            and isinstance(access.owner, Scope | Instance | Table)
+        ):
+            if _affects_graph(access.site):
+                yield access
+
+
+def _affects_graph(read: Site) -> bool:
+    """A counter of traces, or a value that is only printed, is baked into nothing."""
+    statement = read.statement.node
+    if isinstance(statement, ast.AugAssign) and statement.target is read.node:
+        return False
+    if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == ast.unparse(
+        read.node
+    ):
+        return False
+    is_logged = isinstance(statement, ast.Expr) and hints.suggests_logging(
+        last_name(statement.value)
+    )
+    return not is_logged and not isinstance(statement, ast.Assert)
+
+
+def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
+    writes: dict[object, list[Write]] = defaultdict(list)
+    for write in run.all(Write):
+        writes[write.owner, write.name].append(write)
+    first_reads: dict[object, Read] = {}
+    for read in _baked_reads(run):
+        trace = read.context.trace
+        assert trace is not None
+        first = first_reads.setdefault((read.owner, read.name, graph_key(trace)), read)
+        old, new = _keys(first.value), _keys(read.value)
+        if (
+            old == new
+            or not first.context.trace
+            or first.context.trace.outermost is trace.outermost
+        ):
+            continue
+        between = [w for w in writes[read.owner, read.name] if first.time < w.time < read.time]
+        if (
+            not between
+            or read.context.excuse
+            or not happen_together(facts.conditions, first.guard, read.guard)
+        ):
+            continue
+        change = between[-1]
+        if change.context.trace is None or _is_counted(change):
+            is_object = _is_object(change.value, read.name) and _is_object(first.value, read.name)
+            yield Baked(run, first, change, trace, is_object)
+
+
+def _is_counted(change: Write) -> bool:
+    value = change.value
+    return (
+        isinstance(value, Node)
+        and value.kind is Kind.NUMBER
+        and made_in(value) is None
+        and isinstance(change.site.statement.node, ast.AugAssign)
+    )
+
+
+def _keys(value: Value) -> set[object]:
+    return {key_of(option) for _, option in options_of(value)}
+
+
+def _is_object(value: Value, name: str) -> bool:
+    if isinstance(value, Node):
+        is_named = hints.suggests_network(name) or hints.suggests_optimizer(name)
+        return value.origin.is_leaf or (is_unknown(value) and is_named)
+    return isinstance(value, Model | Optimizer)
+
+
+def _trainable_switches(facts: Facts, run: Run) -> Iterator[Baked]:
+    switches = [w for w in run.all(Write) if w.name == "trainable" and w.context.trace is None]
+    lists = (
+        [
+            n
+            for n in run.nodes
+            if n.op == Op.WEIGHTS and n.context.trace and "trainable" in n.site.code
+        ]
+        if switches
+        else []
+    )
+    for switch in switches:
+        affected = [
+            n for n in lists if n.holder and families_of(facts).covers(n.holder, switch.owner)
+        ]
+        states: dict[object, tuple[Node, object]] = {}
+        for node in affected:
+            trace = node.context.trace
+            assert trace is not None
+            last = [s for s in switches if s.owner is switch.owner and s.time < node.time]
+            state = key_of(last[-1].value if last else Const(True))
+            first, old = states.setdefault(graph_key(trace), (node, state))
+            if old != state and last and last[-1] is switch and not trace.implicit:
+                yield Baked(run, first, switch, trace)
+
+
+def _changed_by_a_method(facts: Facts) -> Iterator[Baked]:
+    """With no caller in sight, a method that adjusts a number is there to be called between steps."""
+    runs = [run for run in facts.runs if run.is_open]
+    reads = {(r.owner, r.name): (run, r) for run in runs if run.traces for r in _baked_reads(run)}
+    for write in (each for run in runs for each in run.all(Write)) if reads else ():
+        function = write.context.frame.function
+        found = reads.get((write.owner, write.name))
+        if found and function and write.context.trace is None and _adjusts(write, function.name):
+            run, read = found
+            is_number = isinstance(read.site.parent.node, ast.BinOp)
+            if read.context.trace and is_number and getattr(read.owner, "imagined", False):
+                yield Baked(run, read, write, read.context.trace)
+
+
+def _adjusts(write: Write, method: str) -> bool:
+    statement = write.site.statement.node
+    frames = write.context.frame.stack()
+    if any(frame.function and frame.function.name == "__init__" for frame in frames):
+        return False
+    is_relative = isinstance(statement, ast.AugAssign) or (
+        isinstance(statement, ast.Assign) and write.site.code in ast.unparse(statement.value)
+    )
+    is_tensor = any(
+        isinstance(each, Node) and each.kind is Kind.TENSOR for _, each in options_of(write.value)
+    )
+    return (is_relative or hints.suggests_adjusting(method)) and not is_tensor

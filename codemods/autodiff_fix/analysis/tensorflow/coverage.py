@@ -1,0 +1,261 @@
+"""What a query's target depends on that its tape does not know about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from autodiff_fix.analysis.events import Query, Reset
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms, upstream
+from autodiff_fix.analysis.syntax import argument
+from autodiff_fix.analysis.tensorflow.tapes import Life, lives_in, reads_source, source_subject
+from autodiff_fix.analysis.values import NONE, Const, Cut, Kind, Node, Op, Thing
+from autodiff_fix.frameworks import hints, operations
+
+_BY_MISTAKE = (None, Cut.HOST, Cut.PREDICT, Cut.ASSIGN)
+_SAME_TENSOR = (Op.USE, Op.MERGE, Op.PART, "identity", "cast")
+
+
+class Cause(Enum):
+    AFTER_BLOCK = auto()
+    BEFORE_BLOCK = auto()
+    HOST = auto()
+    PREDICT = auto()
+    ASSIGN = auto()
+    UNWATCHED = auto()
+
+
+@dataclass(frozen=True)
+class Gap:
+    life: Life
+    query: Query
+    cause: Cause
+    # The operations at fault in the order they ran, or the sources that are not watched.
+    nodes: list[Node]
+    # No source gets a gradient.
+    is_total: bool
+
+
+@dataclass(frozen=True)
+class Forgotten:
+    """Work that the tape recorded before `since`, and that a later target builds on."""
+
+    life: Life
+    query: Query
+    since: Thing
+    intermediates: list[Node]
+
+
+def _may_be_same_tensor(node: Node) -> bool:
+    if node.op in (Op.ELEMENT, "slice") and node.parents:
+        whole = node.parents[0][1].origin
+        return (
+            is_unknown(whole) or whole.op in operations.RETURNS_SEVERAL or whole.op == Op.GRADIENT
+        )
+    return node.op in _SAME_TENSOR or (node.op == Op.CALL and node.doubtful and not node.holder)
+
+
+def _is_followed(life: Life, node: Node) -> bool:
+    """Whether the tape can go back from this node to its parents."""
+    return is_uncut(node) and (life.has_recorded(node) or _may_be_same_tensor(node))
+
+
+def _reader_of(facts: Facts, subjects: list[Thing]) -> Callable[[Node], bool]:
+    return lambda node: any(reads_source(facts, node, each) for each in subjects)
+
+
+def _in_this_round(query: Query) -> Callable[[Node], bool]:
+    rounds = query.context.rounds
+    return lambda node: all(
+        node.context.round_of(loop) in (None, number) for loop, number in rounds
+    )
+
+
+@derived
+def gaps_in(facts: Facts) -> dict[Query, Gap]:
+    found = {}
+    for life in lives_in(facts):
+        for query in life.queries if life.enters and not life.escapes else ():
+            is_expected = query.context.excuse or argument(
+                query.site.node, None, "unconnected_gradients"
+            )
+            if not is_expected and (gap := _gap(facts, life, query)):
+                found[query] = gap
+    return found
+
+
+def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
+    targets = [node for _, node in query.targets]
+    is_current = _in_this_round(query)
+
+    def is_visible(node: Node) -> bool:
+        is_mistake = node.cut in _BY_MISTAKE and (
+            node.cut is not Cut.ASSIGN or life.has_recorded(node)
+        )
+        return is_mistake and (is_current(node) or life.has_recorded(node))
+
+    visible = upstream(targets, is_visible)
+    followed = upstream(targets, lambda node: _is_followed(life, node))
+    if late := _after_block(life, query, visible, followed):
+        return late
+    subjects = [source_subject(each) for each in query.sources]
+    if unwatched := _unwatched(facts, life, query, followed):
+        return Gap(life, query, Cause.UNWATCHED, unwatched, len(unwatched) == len(subjects))
+    known = [n for n in followed if n.holder is None or n.is_leaf or _is_followed(life, n)]
+    lost = [each for each in subjects if not any(reads_source(facts, n, each) for n in known)]
+    if lost and not any(_may_hide_sources(facts, life, node, subjects) for node in followed):
+        leads = leading_to(visible, _reader_of(facts, lost), is_visible)
+        if gap := _blocked(life, query, leads, followed, is_total=len(lost) == len(subjects)):
+            return gap
+    # A source that gets some gradient may still miss that of a whole term.
+    leads = leading_to(visible, _reader_of(facts, subjects), is_visible)
+    reached = leading_to(known, _reader_of(facts, subjects), lambda node: _is_followed(life, node))
+    for term in terms(targets, leads.__contains__):
+        if term in leads and term not in reached and term in followed and term not in targets:
+            behind = upstream([term], lambda node: _is_followed(life, node))
+            is_constant = not any(_may_hide_sources(facts, life, node, subjects) for node in behind)
+            gap = _blocked(life, query, leads, behind, is_total=False) if is_constant else None
+            if gap and gap.cause is Cause.HOST and _is_summed(targets, term, leads):
+                return gap
+    return None
+
+
+def _is_summed(targets: list[Node], term: Node, leads: set[Node]) -> bool:
+    """Whether the term is added to the loss, rather than taken from it as a baseline is."""
+    return term in upstream(targets, lambda node: node in leads and node.op != "sub")
+
+
+def _may_hide_sources(facts: Facts, life: Life, node: Node, subjects: list[Thing]) -> bool:
+    """Whether unseen code on the tape may read a source without being given it."""
+    if node.op != Op.CALL or not _is_followed(life, node) or not life.has_recorded(node):
+        return False
+    name = getattr(node.holder, "name", node.name)
+    return node.doubtful and not hints.suggests_loss(name) and not _reader_of(facts, subjects)(node)
+
+
+def _after_block(life: Life, query: Query, visible: list[Node], followed: list[Node]) -> Gap | None:
+    if any(life.has_recorded(node) and node.op != Op.USE for node in followed):
+        return None
+    recorded = leading_to(visible, lambda node: life.has_recorded(node) and node.op != Op.USE)
+    start = min(enter.time for enter in life.enters)
+    late = [
+        n
+        for n in reversed(visible)
+        if n in recorded and n.time > start and not life.has_recorded(n)
+    ]
+    operations_ = [node for node in late if not _is_followed(life, node)]
+    return Gap(life, query, Cause.AFTER_BLOCK, operations_, is_total=True) if operations_ else None
+
+
+def _blocked(
+    life: Life, query: Query, leads: set[Node], followed: list[Node], *, is_total: bool
+) -> Gap | None:
+    ends = [
+        node
+        for node in followed
+        if node in leads and not _is_followed(life, node) and not node.is_leaf
+    ]
+    ends = [node for node in ends if node.parents or node.saves]
+    if not ends or not all(life.both_run(node, query) for node in ends):
+        return None
+    behind = [node for node in reversed(upstream(ends, leads.__contains__)) if node in leads]
+    causes = ((Cut.PREDICT, Cause.PREDICT), (Cut.ASSIGN, Cause.ASSIGN), (Cut.HOST, Cause.HOST))
+    for cut, cause in causes:
+        nodes = [node for node in behind if node.cut is cut]
+        if nodes and any(node.cut for node in ends):
+            is_on_tape = all(map(life.has_recorded, nodes))
+            return Gap(life, query, cause, nodes, is_total) if is_on_tape else None
+    early = [
+        node for node in behind if not _may_be_same_tensor(node) and (node.parents or node.saves)
+    ]
+    start = min(enter.time for enter in life.enters)
+    if early and all(node.time < start and not node.context.tapes for node in early):
+        return Gap(life, query, Cause.BEFORE_BLOCK, early, is_total)
+    return None
+
+
+def _unwatched(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
+    if life.watches:
+        watched = {node.origin for watch in life.watches for node in watch.watched}
+        if any(
+            is_unknown(node) or node.op in (Op.ELEMENT, Op.MERGE, "identity") for node in watched
+        ):
+            return []
+    else:
+        watched = set()
+    origins = {node.origin for node in followed}
+    found = []
+    for source in query.sources:
+        origin = source.origin
+        if (
+            origin.kind is not Kind.TENSOR
+            or origin in watched
+            or origin not in origins
+            or origin.op == Op.WEIGHT
+        ):
+            continue
+        behind = upstream(
+            [origin], lambda node: life.has_recorded(node) or node.op in (Op.USE, Op.MERGE)
+        )
+        if origin.is_leaf:
+            is_trainable = origin.cells.get("trainable", NONE) != Const(False)
+            is_watched = is_trainable and life.tape.watches_variables is not False
+        else:
+            is_watched = any(
+                n.origin in watched
+                or n.is_leaf
+                or (life.has_recorded(n) and (n.holder or any(is_unknown(p) for _, p in n.parents)))
+                for n in behind
+            )
+        if not is_watched:
+            found.append(source)
+    return found
+
+
+def forgotten_by(facts: Facts, life: Life, query: Query, since: Thing) -> Forgotten | None:
+    def is_new(node: Node) -> bool:
+        return node.time > since.time
+
+    reached = upstream((node for _, node in query.targets), lambda node: _is_followed(life, node))
+    subjects = [source_subject(each) for each in query.sources]
+    is_source = _reader_of(facts, subjects)
+    leads = leading_to(reached, is_source, lambda node: _is_followed(life, node))
+    recent = upstream(
+        (node for _, node in query.targets), lambda n: is_new(n) and _is_followed(life, n)
+    )
+    old = [
+        node
+        for node in reversed(recent)
+        if not is_new(node)
+        and node in leads
+        and life.has_recorded(node.origin)
+        and node.origin not in subjects
+        and not node.origin.is_leaf
+        and node.origin.op not in (Op.WEIGHTS, Op.WEIGHT)
+    ]
+    return Forgotten(life, query, since, old) if old else None
+
+
+def forgotten_in(facts: Facts, life: Life) -> Forgotten | None:
+    for query in life.queries:
+        since = life.forgetting_before(query)
+        found = (
+            forgotten_by(facts, life, query, since) if since and not query.context.excuse else None
+        )
+        if found and (isinstance(since, Reset) or not _is_a_label(found)):
+            return found
+    return None
+
+
+def _is_a_label(found: Forgotten) -> bool:
+    """State that one round hands to the next is meant to be cut there."""
+    loops = [each.loop for each in found.query.context.rounds]
+    return all(
+        any(
+            node.context.round_of(loop) not in (None, found.query.context.round_of(loop))
+            for loop in loops
+        )
+        for node in found.intermediates
+    )

@@ -1,0 +1,243 @@
+"""Variables that come into being in a trace, where only the very first call may make any."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autodiff_fix.analysis.certainty import happen_together
+from autodiff_fix.analysis.context import Trace, site_in
+from autodiff_fix.analysis.events import (
+    Access,
+    Append,
+    Build,
+    Creation,
+    Escape,
+    Overwrite,
+    Run,
+    Write,
+)
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import is_unknown
+from autodiff_fix.analysis.syntax import Site, last_name, own_nodes
+from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
+from autodiff_fix.analysis.tensorflow.tapes import families_of
+from autodiff_fix.analysis.values import (
+    Instance,
+    Layer,
+    Model,
+    Node,
+    Op,
+    Optimizer,
+    Thing,
+    Value,
+    contents,
+    identity,
+)
+from autodiff_fix.frameworks import hints, tensorflow
+
+_CONDITIONALS = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.Match)
+
+
+@dataclass(frozen=True)
+class MadeEachTrace:
+    run: Run
+    made: Thing
+    # The constructor call, outside any `__init__`.
+    site: Site
+    creation: Creation
+    trace: Trace
+
+
+@dataclass(frozen=True)
+class LateBuild:
+    """A model or optimizer makes its variables when the function has been called before."""
+
+    run: Run
+    subject: Thing
+    first: Trace
+    late: Trace
+
+
+@dataclass(frozen=True)
+class SharedOptimizer:
+    """A Keras optimizer only knows the variables of its first step."""
+
+    run: Run
+    optimizer: Thing
+    first: Trace
+    late: Trace
+
+
+def made_each_trace(facts: Facts) -> Iterator[MadeEachTrace]:
+    for run in facts.runs:
+        for creation in run.all(Creation) if run.traces else ():
+            trace, context = creation.context.trace, creation.context
+            if (
+                trace is None
+                or context.once
+                or context.excuse
+                or not _has_variables(facts, run, creation.made)
+            ):
+                continue
+            frames = [frame for frame in context.frame.stack() if frame.started > trace.started]
+            if any(frame.function and frame.function.wrapped for frame in frames):
+                continue  # A cache, perhaps.
+            site, made = creation.site, creation.made
+            for frame in frames:
+                if (
+                    frame.function
+                    and frame.function.name == "__init__"
+                    and frame.call
+                    and isinstance(frame.receiver, Thing)
+                ):
+                    site, made = frame.call, frame.receiver
+            is_guarded = any(_is_conditional(site_in(creation, frame)) for frame in frames)
+            if not (is_guarded and _is_kept(facts, run, made, trace)):
+                yield MadeEachTrace(run, made, site, creation, trace)
+
+
+def _has_variables(facts: Facts, run: Run, made: Thing) -> bool:
+    if isinstance(made, Optimizer):
+        return facts.keras_version == 3 or any(b.subject is made for b in run.all(Build))
+    if not isinstance(made, Layer):
+        return True
+    if made.is_metric or (
+        made.type_name.startswith(tensorflow.LAYERS_WITH_SEED_STATE) and facts.keras_version == 3
+    ):
+        return True
+    is_used = any(families_of(facts).covers(build.subject, made) for build in run.all(Build))
+    return made.has_weights and is_used and not made.parts
+
+
+def _is_conditional(site: Site | None) -> bool:
+    if site is None:
+        return False
+    scope = site.scope
+    if any(
+        isinstance(each.node, _CONDITIONALS) for each in site.ancestors() if each.is_inside(scope)
+    ):
+        return True
+    return any(
+        isinstance(n, ast.Return) and n.end_lineno is not None and n.end_lineno < site.line
+        for n in own_nodes(scope.node)
+    )
+
+
+def _is_kept(facts: Facts, run: Run, made: Thing, trace: Trace) -> bool:
+    stores: list[Access] = [*run.all(Write), *run.all(Append)]
+    values: list[Value] = [
+        store.value for store in stores if outlives_trace(store) and store.context.is_within(trace)
+    ]
+    values += [
+        v for escape in run.all(Escape) if escape.context.is_within(trace) for v in escape.values
+    ]
+    kept = (identity(each) for value in values for each in contents(value))
+    return any(isinstance(each, Thing) and families_of(facts).covers(each, made) for each in kept)
+
+
+def late_builds(facts: Facts) -> Iterator[LateBuild]:
+    for run in facts.runs:
+        calls: dict[object, list[Trace]] = defaultdict(list)
+        for trace in run.traces:
+            calls[trace.traced, trace.receiver].append(trace)
+        for subject, use in _first_uses(facts, run) if run.traces else ():
+            for trace in reversed(list(use.context.trace.nesting())) if use.context.trace else ():
+                first = calls[trace.traced, trace.receiver][0]
+                is_retraced = first is not trace and first.key != trace.key and not trace.implicit
+                if is_retraced and subject.time < trace.started and not use.context.excuse:
+                    if happen_together(facts.conditions, first.guard, use.guard):
+                        yield LateBuild(run, subject, first, trace)
+                    break
+
+
+def _first_uses(facts: Facts, run: Run) -> Iterator[tuple[Thing, Thing]]:
+    """Each model or optimizer whose first use makes variables, with that use."""
+    families = families_of(facts)
+    built: set[Thing] = set()
+    events: list[tuple[Thing, Thing]] = [(build.subject, build) for build in run.all(Build)]
+    events += [
+        (n.holder, n)
+        for n in run.nodes
+        if n.op == Op.CALL and n.holder and _is_undefined_model(n.holder)
+    ]
+    events += [(c.made, c) for c in run.all(Creation) if getattr(c.made, "declares_input", False)]
+    events += [
+        (each, e)
+        for e in run.all(Escape)
+        if not e.context.trace
+        for v in e.values
+        for each in contents(v)
+        if isinstance(each, Model | Optimizer)
+    ]
+    for subject, event in sorted(events, key=lambda each: each[1].time):
+        if subject in built:
+            continue
+        # A call of the project's own class builds only the layers that it goes on to call.
+        is_followed = (
+            isinstance(subject, Instance) and isinstance(event, Build) and event.context.trace
+        )
+        members = {subject} if is_followed else families.members(subject)
+        if any(_makes_variables(each) for each in members - built) and not getattr(
+            subject, "declares_input", False
+        ):
+            yield subject, event
+        built |= members
+
+
+def _is_undefined_model(holder: Thing) -> bool:
+    return _is_undefined(holder) and hints.suggests_network(getattr(holder, "name", ""))
+
+
+def _is_undefined(thing: Thing) -> bool:
+    """In a fragment: a name that is never defined, or what such a name returns."""
+    if not isinstance(thing, Node) or not is_unknown(thing):
+        return False
+    factory = last_name(thing.site.node) if thing.op == Op.CALL else None
+    return thing.op == Op.UNDEFINED or any(
+        p.op == Op.UNDEFINED and p.name == factory for _, p in thing.parents
+    )
+
+
+def _makes_variables(thing: Thing) -> bool:
+    if isinstance(thing, Optimizer):
+        return thing.has_slots is True
+    if isinstance(thing, Instance):
+        return any("build" in cls.members for cls in thing.of.lineage)
+    if isinstance(thing, Layer):
+        return thing.has_weights and not thing.parts and not thing.declares_input
+    return _is_undefined(thing)
+
+
+def shared_optimizers(facts: Facts) -> Iterator[SharedOptimizer]:
+    families = families_of(facts)
+    for run in facts.runs:
+        if not run.traces or facts.keras_version != 3:
+            continue
+        prebuilt = {build.subject for build in run.all(Build) if "build" in build.site.code}
+        steps: dict[Thing, dict[Trace, list[Thing]]] = defaultdict(dict)
+        for update in run.all(Overwrite):
+            if (
+                isinstance(update.by, Optimizer)
+                and update.by not in prebuilt
+                and (trace := update.context.trace)
+            ):
+                steps[update.by].setdefault(trace.outermost, []).append(update.subject)
+        for optimizer, by_trace in steps.items():
+            (first, known), *later = by_trace.items()
+            for trace, subjects in later:
+                is_new = all(
+                    isinstance(s, Model) and families.members(s).isdisjoint(families.members(k))
+                    for s in subjects
+                    for k in known
+                )
+                if (
+                    is_new
+                    and trace.traced is first.traced
+                    and trace.key != first.key
+                    and not trace.caller.excuse
+                ):
+                    yield SharedOptimizer(run, optimizer, first, trace)
+                    break

@@ -1,0 +1,215 @@
+"""The life of each tape: where it records, what it watches and when it is asked."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from autodiff_fix.analysis.certainty import happen_together, is_excused
+from autodiff_fix.analysis.conditions import Conditions
+from autodiff_fix.analysis.context import call_path, loop_between
+from autodiff_fix.analysis.events import (
+    Append,
+    Delete,
+    Enter,
+    Escape,
+    Overwrite,
+    Query,
+    Reset,
+    Run,
+    Watch,
+    Write,
+)
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import Families
+from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.values import Node, Op, Scope, Tape, Thing, contents
+
+# Of many queries of one tape, a later one is compared with this many before it.
+_RECENT_QUERIES = 8
+
+
+@dataclass(eq=False)
+class Life:
+    tape: Tape
+    run: Run
+    conditions: Conditions
+    enters: list[Enter] = field(default_factory=list)
+    queries: list[Query] = field(default_factory=list)
+    watches: list[Watch] = field(default_factory=list)
+    resets: list[Reset] = field(default_factory=list)
+    stores: list[Write | Append] = field(default_factory=list)
+    is_deleted: bool = False
+    # It goes to code that is out of sight, or to an unknown caller.
+    escapes: bool = False
+
+    @property
+    def block(self) -> Site | None:
+        """The `with` statement, if the tape is entered at one place only."""
+        sites = {enter.site.statement for enter in self.enters}
+        return sites.pop() if len(sites) == 1 else None
+
+    @property
+    def variable(self) -> Write | None:
+        """Its one name, if it has no other and that is a plain variable of the frame that made it."""
+        names = {(store.owner, store.name) for store in self.stores}
+        if len(names) != 1:
+            return None
+        store = self.stores[0]
+        is_plain = store.owner is self.tape.context.frame.scope and store.value is self.tape
+        return store if is_plain and isinstance(store, Write) else None
+
+    @property
+    def name(self) -> str:
+        return self.stores[0].site.text if self.stores else self.tape.site.text
+
+    @cached_property
+    def uses(self) -> list[Site] | None:
+        """The mentions of its variable that can mean this tape, or `None` if that is unclear."""
+        variable = self.variable
+        if variable is None:
+            return None
+        binding, scope = variable.site, variable.site.scope
+        named = [each for each in binding.file.names(variable.name) if _can_see(each, scope)]
+        later = sorted(
+            (e for e in named if e.position > binding.position), key=lambda e: e.position
+        )
+        rebinding = next(
+            (e for e in later if isinstance(getattr(e.node, "ctx", None), ast.Store)), None
+        )
+        own = [e for e in later if rebinding is None or e.position < rebinding.position]
+        has_earlier = any(e.position < binding.position and e.scope != scope for e in named)
+        seen = {event.site.node for event in (*self.queries, *self.watches)}
+        is_asked_elsewhere = any(e not in own and e.parent.parent.node in seen for e in named)
+        return None if has_earlier or is_asked_elsewhere else own
+
+    @cached_property
+    def reuse(self) -> tuple[Query, Query] | None:
+        """Two queries with no new recording between them, or one that asks many times."""
+        for position, second in enumerate(self.queries):
+            if second.asks_repeatedly and not second.context.excuse:
+                return second, second
+            for first in reversed(self.queries[max(position - _RECENT_QUERIES, 0) : position]):
+                is_renewed = any(
+                    first.time < each.time < second.time for each in (*self.enters, *self.resets)
+                )
+                if (
+                    not is_renewed
+                    and self.both_run(first, second)
+                    and not is_excused(first, second)
+                ):
+                    return first, second
+        return None
+
+    def both_run(self, first: Thing, second: Thing) -> bool:
+        """In a trace, both arms of a branch on a tensor run."""
+        conditions = self.conditions
+        guards = (conditions.forget(each.guard, conditions.on_tensors) for each in (first, second))
+        return happen_together(conditions, *guards)
+
+    def has_recorded(self, node: Node) -> bool:
+        return self.tape in node.context.tapes
+
+    def forgetting_before(self, query: Query) -> Query | Reset | None:
+        """The last event before the query that emptied the tape."""
+        emptying: list[Query | Reset] = [*self.resets]
+        if self.tape.persistent is False:
+            emptying += (
+                q for q in self.queries if any(q.time < e.time < query.time for e in self.enters)
+            )
+        earlier = [
+            each for each in emptying if each.time < query.time and self.both_run(each, query)
+        ]
+        return max(earlier, key=lambda each: each.time, default=None)
+
+
+def _can_see(mention: Site, scope: Site) -> bool:
+    """Whether a name there can be the variable of that scope."""
+    current = mention.scope
+    name = getattr(mention.node, "id", "")
+    while current != scope:
+        if isinstance(current.node, ast.Module) or current.binds(name):
+            return False
+        current = current.scope
+    return True
+
+
+@derived
+def lives_in(facts: Facts) -> list[Life]:
+    found = []
+    for run in facts.runs:
+        lives = {tape: Life(tape, run, facts.conditions) for tape in run.all(Tape)}
+        for kind, name in (
+            (Enter, "enters"),
+            (Query, "queries"),
+            (Watch, "watches"),
+            (Reset, "resets"),
+        ):
+            for event in run.all(kind):
+                life = lives.setdefault(event.tape, Life(event.tape, run, facts.conditions))
+                getattr(life, name).append(event)
+        if lives:
+            _note_keepers(run, lives)
+            found += lives.values()
+    return found
+
+
+def _note_keepers(run: Run, lives: dict[Tape, Life]) -> None:
+    stores: list[Write | Append] = [*run.all(Write), *run.all(Append)]
+    for store in stores:
+        for each in contents(store.value):
+            if isinstance(each, Tape) and each in lives:
+                lives[each].stores.append(store)
+                is_lasting = not isinstance(store.owner, Scope) or store.owner.is_module
+                lives[each].escapes |= run.is_open and is_lasting
+    for deletion in run.all(Delete):
+        for each in contents(deletion.value):
+            if isinstance(each, Tape) and each in lives:
+                lives[each].is_deleted = True
+    for value in (*(v for escape in run.all(Escape) for v in escape.values), run.result):
+        for each in contents(value) if value else ():
+            if isinstance(each, Tape) and each in lives:
+                lives[each].escapes = True
+
+
+@derived
+def lives_by_site(facts: Facts) -> dict[Site, list[Life]]:
+    """The tapes that each constructor call makes."""
+    grouped: dict[Site, list[Life]] = defaultdict(list)
+    for life in lives_in(facts):
+        grouped[life.tape.site].append(life)
+    return grouped
+
+
+@derived
+def families_of(facts: Facts) -> Families:
+    return Families()
+
+
+def source_subject(source: Node) -> Thing:
+    """The model or variable that a source stands for, or else the tensor itself."""
+    origin = source.origin
+    return origin.holder if origin.holder and origin.op in (Op.WEIGHTS, Op.WEIGHT) else origin
+
+
+def reads_source(facts: Facts, node: Node, subject: Thing) -> bool:
+    if node.origin is subject:
+        return True
+    return node.holder is not None and families_of(facts).overlap(subject, node.holder)
+
+
+def update_between(facts: Facts, life: Life, first: Query, second: Query) -> Overwrite | None:
+    """A change to the sources between two rounds that ask the tape about the same recording."""
+    loop = loop_between(first, second)
+    if loop is None or call_path(first) != call_path(second):
+        return None
+    subjects = {source_subject(each) for each in second.sources} & {
+        source_subject(each) for each in first.sources
+    }
+    for update in life.run.all(Overwrite):
+        if first.time < update.time < second.time:
+            if any(families_of(facts).overlap(update.subject, each) for each in subjects):
+                return update
+    return None

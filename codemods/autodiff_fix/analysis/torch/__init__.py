@@ -1,0 +1,1 @@
+"""Facts about PyTorch's graphs: which pass goes where, and what it trains."""

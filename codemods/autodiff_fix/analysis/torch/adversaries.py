@@ -1,0 +1,109 @@
+"""Recognises a GAN by its shape: one network judges the other's output, and real data too."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from autodiff_fix.analysis.context import loop_between
+from autodiff_fix.analysis.events import Step, Zero
+from autodiff_fix.analysis.graph import is_uncut
+from autodiff_fix.analysis.torch.weights import Weights
+from autodiff_fix.analysis.values import Kind, Node, Thing
+from autodiff_fix.frameworks import hints
+
+if TYPE_CHECKING:
+    from autodiff_fix.analysis.torch.passes import Pass
+
+_NEIGHBOURS = 3
+_CONCATENATIONS = ("cat", "concat", "concatenate", "vstack")
+
+
+@dataclass(frozen=True)
+class Adversaries:
+    """The networks are given as their optimizers, where those are known."""
+
+    generator: Thing
+    discriminator: Thing
+    judging: Pass
+    fooling: Pass
+
+
+@dataclass
+class _Shape:
+    # (later network, earlier network) for each network that is fed by another.
+    chains: set[tuple[Thing, Thing]]
+    # For each network, the networks behind each of its inputs.
+    inputs: list[tuple[Thing, frozenset[Thing]]]
+    # Networks whose output is concatenated with something that is not theirs.
+    mixed: set[Thing]
+
+    def sees_real_data(self, discriminator: Thing, generator: Thing) -> bool:
+        return any(n is discriminator and generator not in behind for n, behind in self.inputs)
+
+
+def adversaries_in(weights: Weights, passes: list[Pass]) -> Iterator[Adversaries]:
+    shapes = [_shape(weights, each) for each in passes]
+    for later, second in enumerate(passes):
+        for earlier in range(max(later - _NEIGHBOURS, 0), later):
+            first = passes[earlier]
+            if loop_between(first.event, second.event):
+                continue
+            for discriminator, generator in shapes[earlier].chains & shapes[later].chains:
+                evidence = [
+                    (
+                        shapes[i].sees_real_data(discriminator, generator)
+                        or (i > 0 and _is_real_half(passes, shapes, i, discriminator, generator)),
+                        generator in shapes[i].mixed,
+                    )
+                    for i in (earlier, later)
+                ]
+                if evidence[0] != evidence[1]:
+                    judging, fooling = (
+                        (first, second) if evidence[0] > evidence[1] else (second, first)
+                    )
+                    yield Adversaries(generator, discriminator, judging, fooling)
+
+
+def _is_real_half(
+    passes: list[Pass], shapes: list[_Shape], index: int, discriminator: Thing, generator: Thing
+) -> bool:
+    """Whether the pass before this one showed the discriminator real data alone, for one step."""
+    before, this = passes[index - 1], passes[index]
+    breaks = (*this.run.all(Step), *this.run.all(Zero))
+    return (
+        shapes[index - 1].sees_real_data(discriminator, generator)
+        and (discriminator, generator) not in shapes[index - 1].chains
+        and not any(before.event.time < each.time < this.event.time for each in breaks)
+    )
+
+
+def _shape(weights: Weights, this: Pass) -> _Shape:
+    shape = _Shape(set(), [], set())
+    behind: dict[Node, frozenset[Thing]] = {}
+    for node in reversed(this.reach):
+        sources = [
+            behind.get(p, frozenset())
+            for _, p in node.parents
+            if p.kind is not Kind.NUMBER and p is not node.holder
+        ]
+        earlier = frozenset().union(*sources) if is_uncut(node) else frozenset()
+        if node.op in _CONCATENATIONS:
+            shape.mixed |= {each for each in earlier if not all(each in s for s in sources)}
+        network = _network(weights, node)
+        if network and network not in earlier:
+            shape.inputs.append((network, earlier))
+            shape.chains |= {(network, each) for each in earlier}
+        behind[node] = earlier | {network} if network else earlier
+    return shape
+
+
+def _network(weights: Weights, node: Node) -> Thing | None:
+    holder = weights.holder_of(node)
+    if holder is None or node.is_leaf or not node.saves:
+        return None
+    if optimizers := weights.optimizers_of(holder):
+        return optimizers[0]
+    is_unknown_model = isinstance(holder, Node) and not hints.suggests_loss(holder.name)
+    return holder if is_unknown_model else None

@@ -1,0 +1,51 @@
+"""The variables that carry a graph from one round of a loop into the next."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autodiff_fix.analysis.context import Loop
+from autodiff_fix.analysis.events import Access, Append, Write
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import is_linear, is_uncut, leading_to, upstream
+from autodiff_fix.analysis.torch.conflicts import Conflict
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Node, nodes_in
+
+
+@dataclass(frozen=True)
+class Carried:
+    loop: Loop
+    # The last store of each variable that takes the graph across, or none if some is not found.
+    stores: list[Access]
+    # The graph enters the next loss as one of its terms, not as state.
+    is_sum: bool
+
+
+def carried_by(facts: Facts, conflict: Conflict) -> Carried:
+    loop, second = conflict.loop, conflict.second
+    assert loop is not None
+    now = second.event.context.round_of(loop)
+    leads = leading_to(second.reach, set(conflict.shared).__contains__)
+
+    def is_old(node: Node) -> bool:
+        return node.context.round_of(loop) != now
+
+    recent = upstream(second.roots, lambda node: is_uncut(node) and not is_old(node))
+    crossing = [
+        n for n in recent if is_old(n) and n in leads and n.context.round_of(loop) is not None
+    ]
+    is_live = weights_of(facts).is_live
+    summed = upstream(second.roots, lambda node: not is_old(node) and is_linear(node, is_live))
+    accesses: list[Access] = [*second.run.all(Write), *second.run.all(Append)]
+    lasting = [
+        each
+        for each in sorted(accesses, key=lambda access: access.time)
+        if each.context.round_of(loop) not in (None, now)
+        and each.owner.context.round_of(loop) is None
+    ]
+    stores = [
+        next((s for s in reversed(lasting) if node in nodes_in(s.value)), None) for node in crossing
+    ]
+    found = [] if None in stores else list(dict.fromkeys(each for each in stores if each))
+    return Carried(loop, found, any(node in summed for node in crossing))

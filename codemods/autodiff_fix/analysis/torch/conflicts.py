@@ -1,0 +1,229 @@
+"""Two passes that go through the same saved tensors, and what would part them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from autodiff_fix.analysis.certainty import happen_together, is_excused
+from autodiff_fix.analysis.context import Loop, call_path, loop_between
+from autodiff_fix.analysis.events import GradientRead
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import is_uncut, leading_to, upstream
+from autodiff_fix.analysis.syntax import Site, argument
+from autodiff_fix.analysis.torch.cuts import cut_at_definitions, cut_at_uses, not_needed
+from autodiff_fix.analysis.torch.passes import Pass, passes_of
+from autodiff_fix.analysis.torch.staleness import Stale, stale_in
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Cut, Node, Op
+from autodiff_fix.frameworks import operations
+
+# Of many passes through one node, a later one is compared with this many before it.
+_RECENT_PASSES = 4
+
+
+class Remedy(Enum):
+    DETACH = auto()
+    """One pass, or both, can do without the shared part."""
+    LABEL = auto()
+    """The shared value is a target that is fitted over several steps."""
+    RETAIN = auto()
+    """Both passes need the shared part."""
+    TRUNCATE = auto()
+    """The shared part comes from the loop's last round."""
+    RECOMPUTE = auto()
+    """The second pass needs the shared part, and its weights have changed."""
+
+
+@dataclass(eq=False)
+class Conflict:
+    first: Pass
+    second: Pass
+    # The shared nodes that saved tensors, newest first.
+    shared: list[Node]
+    certain: bool
+    loop: Loop | None
+    remedy: Remedy = Remedy.RETAIN
+    cuts: list[Site] = field(default_factory=list)
+    # The passes that the cuts change.
+    parted: list[Pass] = field(default_factory=list)
+    stale: list[Stale] = field(default_factory=list)
+    # Why experts might repair it otherwise, with other numbers.
+    doubt: str = ""
+
+    @property
+    def crashes(self) -> bool:
+        return self.certain and self.first.event.retains is False
+
+    @property
+    def leaks(self) -> bool:
+        return any(each.leaks_into for each in self.parted)
+
+
+@derived
+def conflicts_in(facts: Facts) -> list[Conflict]:
+    weights, found = weights_of(facts), []
+    visitors: dict[Node, list[Pass]] = defaultdict(list)
+    for second in passes_of(facts):
+        shared: dict[Pass, list[Node]] = defaultdict(list)
+        for node in second.reach:
+            if node.saves and is_uncut(node):
+                for first in visitors[node][-_RECENT_PASSES:]:
+                    if first.run is second.run:
+                        shared[first].append(node)
+                visitors[node].append(second)
+        for first, nodes in shared.items():
+            nodes = [
+                n for n in nodes if facts.conditions.compatible(first.reach[n], second.reach[n])
+            ]
+            live = [n for n in nodes if weights.is_live(n) or _is_the_loss(first, second, n)]
+            if nodes:
+                certain = any(_is_certain(facts, first, second, node) for node in live)
+                loop = loop_between(first.event, second.event)
+                found.append(Conflict(first, second, live or nodes, certain, loop))
+    for conflict in found:
+        if conflict.certain:
+            _prescribe(facts, conflict)
+    return found
+
+
+def _is_the_loss(first: Pass, second: Pass, node: Node) -> bool:
+    """The one way back from a loss requires a gradient, or the first pass would have failed."""
+    chain = upstream(first.roots, lambda each: len(each.parents) == 1 and not each.saves)
+    return node in chain and not (node.doubtful and not node.holder)
+
+
+def _is_certain(facts: Facts, first: Pass, second: Pass, node: Node) -> bool:
+    if node not in first.sure or node not in second.sure or is_excused(first.event, second.event):
+        return False
+    conditions = facts.conditions
+    if not happen_together(conditions, first.sure[node], second.sure[node]):
+        return False
+    both_run = conditions.both(first.event.guard, second.event.guard)
+    if conditions.implies(both_run, conditions.both(first.sure[node], second.sure[node])):
+        return True
+    # The author detaches on some paths, and knows better than we do which are taken.
+    return not any(
+        each.cut is Cut.DETACH and not conditions.implies(both_run, guard)
+        for this in (first, second)
+        for each, guard in this.reach.items()
+    )
+
+
+def _prescribe(facts: Facts, conflict: Conflict) -> None:
+    first, second, loop = conflict.first, conflict.second, conflict.loop
+    shared = set(conflict.shared)
+    conflict.stale = [each for each in stale_in(facts)[second] if each.node in shared]
+    if loop and any(node.context.round_of(loop) is not None for node in shared):
+        conflict.remedy = Remedy.TRUNCATE
+    elif not _try_detaching(facts, conflict):
+        if conflict.stale and not _try_label(facts, conflict):
+            conflict.remedy = Remedy.RECOMPUTE
+        elif not conflict.stale:
+            conflict.doubt = _doubt_about_retaining(facts, first, second, shared)
+
+
+def _try_detaching(facts: Facts, conflict: Conflict) -> bool:
+    first, second = conflict.first, conflict.second
+    shared, is_spare = set(conflict.shared), not_needed(facts)
+    if shared & first.needed & second.needed:
+        return False
+    common = first.reach.keys() & second.reach.keys()
+    is_repeat = call_path(first.event) == call_path(second.event)
+    if not shared & (first.needed | second.needed):
+        cuts = cut_at_definitions(facts, second, shared, common, is_spare)
+        if cuts and (is_repeat or not first.run.is_open):
+            return _detached(conflict, cuts, [first, second])
+    # Whichever pass does not need a shared node lets go of it.
+    plans = [(second, shared - second.needed), (first, shared & second.needed)]
+    cuts, parted = [], []
+    for this, targets in plans:
+        if targets:
+            sites = cut_at_uses(facts, this, targets, common, is_spare)
+            if sites is None:
+                return False
+            cuts += sites
+            parted.append(this)
+    return _detached(conflict, list(dict.fromkeys(cuts)), parted)
+
+
+def _detached(conflict: Conflict, cuts: list[Site], parted: list[Pass]) -> bool:
+    conflict.remedy, conflict.cuts, conflict.parted = Remedy.DETACH, cuts, parted
+    if conflict.first.trains_adversary or conflict.second.trains_adversary:
+        conflict.doubt = "the generator's loss also reaches the discriminator's step"
+    return True
+
+
+def _try_label(facts: Facts, conflict: Conflict) -> bool:
+    """A label is made by networks that each round applies afresh, and only enters the loss."""
+    first, second, weights = conflict.first, conflict.second, weights_of(facts)
+    if conflict.loop is None:
+        return False
+    shared = set(conflict.shared)
+    common = first.reach.keys() & second.reach.keys()
+    behind = {weights.holder_of(n) for n in upstream(shared, is_uncut) if n in second.needed}
+    fresh = [node for node in second.reach if node not in common and node.saves]
+    fed = leading_to(second.reach, shared.__contains__)
+    owned = {holder for holder in behind if holder in second.owned}
+    if not owned <= {weights.holder_of(node) for node in fresh}:
+        return False
+    if any(node in fed and weights.is_source(node) for node in fresh):
+        return False
+    loop = conflict.loop
+    is_spare = not_needed(
+        facts, lambda each: any(r.loop.site == loop.site for r in each.event.context.rounds)
+    )
+    cuts = cut_at_definitions(facts, second, shared, common, is_spare)
+    cuts = cuts or cut_at_uses(facts, second, shared, common, is_spare)
+    if cuts:
+        conflict.remedy, conflict.cuts, conflict.parted = Remedy.LABEL, cuts, [first, second]
+    return bool(cuts)
+
+
+def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[Node]) -> str:
+    weights = weights_of(facts)
+    if first.event.returns_gradients or second.event.returns_gradients:
+        return ""
+    behind = {weights.holder_of(node) for node in upstream(shared, is_uncut)}
+    if any(each.leaks_into & behind or each.trains_adversary for each in (first, second)):
+        return "each loss would then also train the other's network"
+    if any(root.origin in second.reach for root in first.roots) and not _is_probed(first, second):
+        return "the first loss would then be counted twice"
+    if any(_weights_a_log_probability(each, shared) for each in (first, second)):
+        return "a value that weights a log-probability is usually meant to be constant"
+    optimizers = [
+        {o for holder in each.owned for o in weights.optimizers_of(holder)}
+        for each in (first, second)
+    ]
+    is_nested = optimizers[0] < optimizers[1] or optimizers[1] < optimizers[0]
+    if is_nested and all(optimizers):
+        return "one loss would then also train the network that the other loss is for"
+    return ""
+
+
+def _is_probed(first: Pass, second: Pass) -> bool:
+    """Whether the passes pick out different gradients of one output."""
+    start, end = first.event.time, second.event.time
+    is_read = any(start < read.time < end for read in first.run.all(GradientRead))
+    return is_read or argument(first.event.site.node, 0, "gradient") not in (
+        None,
+        first.event.loss.node,
+    )
+
+
+def _weights_a_log_probability(this: Pass, shared: set[Node]) -> bool:
+    fed = leading_to(this.reach, shared.__contains__)
+
+    def is_log_probability(node: Node) -> bool:
+        near = upstream(
+            [node], lambda each: each.op in (Op.USE, "neg", "gather", "squeeze", "stack")
+        )
+        return any(each.op in operations.LOG_PROBABILITIES for each in near)
+
+    return any(
+        node.op in operations.PRODUCTS
+        and any(is_log_probability(parent) for _, parent in node.parents)
+        and any(parent in fed and not is_log_probability(parent) for _, parent in node.parents)
+        for node in this.reach
+    )

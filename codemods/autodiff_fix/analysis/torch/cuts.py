@@ -1,0 +1,158 @@
+"""Where a `.detach()` can go without taking a gradient from anything that is trained."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Collection, Iterable
+
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import is_uncut, leading_to, terms
+from autodiff_fix.analysis.syntax import Site, is_written
+from autodiff_fix.analysis.torch.passes import Pass, passes_through
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Kind, Node, Op
+from autodiff_fix.frameworks import operations
+
+_EXPRESSIONS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp)
+_NOT_ONE_TENSOR = operations.RETURNS_SEVERAL | {Op.GRADIENT, Op.DISTRIBUTION, Op.WEIGHTS}
+
+
+@derived
+def _containers(facts: Facts) -> set[Node]:
+    """Unknown values that the program unpacks, indexes or takes fields of."""
+    nodes = (node for run in facts.all_runs for node in run.nodes)
+    return {
+        n.whole for n in nodes if n.whole and n.op in (Op.ELEMENT, Op.PART) and _is_taken_apart(n)
+    }
+
+
+def _is_taken_apart(part: Node) -> bool:
+    assert part.whole is not None
+    if part.whole.kind is Kind.UNKNOWN:
+        return part.whole.op in (Op.CALL, Op.NETWORK, Op.ELEMENT, Op.PART)
+    return part.whole.op in operations.RETURNS_PAIR_ALONG_AXIS
+
+
+def is_one_tensor(facts: Facts, node: Node) -> bool:
+    origin = node.origin
+    if origin.kind in (Kind.NUMBER, Kind.ARRAY) or origin in _containers(facts):
+        return False
+    if origin.op in operations.RETURNS_PAIR_ALONG_AXIS:
+        call = origin.site.node
+        given = len(call.args) + len(call.keywords) if isinstance(call, ast.Call) else 0
+        return given <= sum(parent.kind is not Kind.NUMBER for _, parent in origin.parents) - 1
+    return origin.op not in _NOT_ONE_TENSOR
+
+
+def can_detach(facts: Facts, site: Site, is_spare: Callable[[Node], bool]) -> bool:
+    """Whether the expression always gives one tensor, whose gradient `is_spare` each time."""
+    if not isinstance(site.node, _EXPRESSIONS) or is_written(site.node):
+        return False
+    if site.node in facts.plain_reads:
+        return False
+    given = facts.nodes_at[site.node]
+    superseded = {parent for node in given for _, parent in node.parents}
+    results = [node for node in given if node not in superseded or node.op == Op.USE]
+    if isinstance(site.node, ast.Call):
+        results = [node for node in results if node.op not in (Op.PART, Op.WEIGHTS)]
+    if not all(is_one_tensor(facts, node) and is_spare(node) for node in results):
+        return False
+    scope = site.scope
+    if getattr(scope.node, "name", "") in ("forward", "__call__"):
+        return False
+    runs_pass = any(
+        frame.function and frame.function.node is scope.node
+        for node in results[:1]
+        for each in passes_through(facts).get(node, ())
+        for frame in each.event.context.frame.stack()
+    )
+    return runs_pass or facts.is_called_only_in_sight(scope)
+
+
+def not_needed(
+    facts: Facts, excused: Callable[[Pass], bool] = lambda each: False
+) -> Callable[[Node], bool]:
+    through = passes_through(facts)
+    return lambda node: all(node not in p.needed or excused(p) for p in through.get(node, ()))
+
+
+def cut_at_uses(
+    facts: Facts,
+    this: Pass,
+    targets: Collection[Node],
+    common: Collection[Node],
+    is_spare: Callable[[Node], bool],
+) -> list[Site] | None:
+    """The expressions, nearest to the targets and outside `common`, that part the pass from them."""
+    leads = leading_to(this.reach, targets.__contains__)
+    found: dict[Node, list[Site] | None] = {}
+    for node in sorted(leads, key=lambda each: each.time):
+        above = [found[parent] for _, parent in node.parents if parent in leads]
+        if node in common:
+            found[node] = None
+        elif node not in targets and all(each is not None for each in above):
+            found[node] = list(dict.fromkeys(site for each in above for site in each or ()))
+        else:
+            is_deferred = node.op != Op.USE and _is_stored(node.site)
+            found[node] = (
+                [node.site] if not is_deferred and can_detach(facts, node.site, is_spare) else None
+            )
+    cuts = [found[root] for root in this.roots if root in leads]
+    if any(each is None for each in cuts):
+        return None
+    sites = list(dict.fromkeys(site for each in cuts for site in each or ()))
+    return sites if keeps_losses_whole(facts, sites) else None
+
+
+def _is_stored(site: Site) -> bool:
+    return isinstance(site.parent.node, ast.Assign | ast.AnnAssign)
+
+
+def cut_at_definitions(
+    facts: Facts,
+    this: Pass,
+    targets: Collection[Node],
+    common: Collection[Node],
+    is_spare: Callable[[Node], bool],
+) -> list[Site] | None:
+    """The expressions that make the values through which the pass enters `common`."""
+    leads = leading_to(this.reach, targets.__contains__)
+    entries = [
+        parent
+        for node in this.reach
+        if node not in common and is_uncut(node)
+        for _, parent in node.parents
+        if parent in common and parent in leads
+    ]
+    if any(root in common for root in this.roots):
+        return None
+    sites = list(dict.fromkeys(node.site for node in entries))
+    is_possible = all(can_detach(facts, site, is_spare) for site in sites)
+    return sites if is_possible and keeps_losses_whole(facts, sites) else None
+
+
+def keeps_losses_whole(facts: Facts, sites: Iterable[Site]) -> bool:
+    """No term of any loss becomes constant, and no input of a gradient stops requiring one."""
+    weights, through = weights_of(facts), passes_through(facts)
+    removed = {node for site in sites for node in facts.nodes_at[site.node]}
+    affected = {each for node in removed for each in through.get(node, ())}
+    for each in affected:
+        left = leading_to(
+            each.reach,
+            lambda node: node not in removed and weights.is_source(node),
+            lambda node: node not in removed and is_uncut(node),
+        )
+        checked = terms(each.roots, weights.is_live)
+        inputs = [
+            given.origin
+            for other in through_any(through, each)
+            for given in other.event.inputs or ()
+        ]
+        checked += [node for node in inputs if node in each.reach]
+        if any(weights.is_live(node) and node not in left for node in checked):
+            return False
+    return True
+
+
+def through_any(through: dict[Node, list[Pass]], this: Pass) -> set[Pass]:
+    return {other for node in this.reach for other in through[node]}

@@ -1,0 +1,83 @@
+"""Weights that change between a forward pass and its backward pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from autodiff_fix.analysis.certainty import happen_together, is_excused
+from autodiff_fix.analysis.events import Overwrite, Step
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import upstream
+from autodiff_fix.analysis.torch.passes import Pass, passes_of
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Node, Op, Thing
+from autodiff_fix.frameworks import operations
+
+
+@dataclass(frozen=True)
+class Stale:
+    """A node that saved weights, and the change to them that comes before the pass."""
+
+    node: Node
+    holder: Thing
+    change: Step | Overwrite
+    certain: bool
+
+
+@derived
+def stale_in(facts: Facts) -> dict[Pass, list[Stale]]:
+    return {each: _stale_nodes(facts, each) for each in passes_of(facts)}
+
+
+def _stale_nodes(facts: Facts, this: Pass) -> list[Stale]:
+    weights, conditions, found = weights_of(facts), facts.conditions, []
+    for node, guard in this.reach.items():
+        if node.cut or not node.saves or not weights.is_live(node):
+            continue
+        for holder in _saved_holders(facts, node):
+            for touch in this.timeline.after(holder, node.time):
+                if touch.time > this.event.time:
+                    break
+                if isinstance(touch, Step | Overwrite) and conditions.compatible(
+                    touch.guard, guard
+                ):
+                    certain = _is_certain(facts, this, node, holder, touch)
+                    found.append(Stale(node, holder, touch, certain))
+    return found
+
+
+def _saved_holders(facts: Facts, node: Node) -> list[Thing]:
+    """The weights that the operation reads, directly or through views of them."""
+    weights = weights_of(facts)
+
+    def is_view(each: Node) -> bool:
+        return not each.cut and (
+            each.op in operations.REARRANGEMENTS or each.op in (Op.USE, Op.ELEMENT)
+        )
+
+    inputs = upstream((parent for _, parent in node.parents), is_view)
+    readers = [node, *(each for each in inputs if not each.saves and each.op != Op.WEIGHTS)]
+    holders = (weights.holder_of(each) for each in readers)
+    return [holder for holder in dict.fromkeys(holders) if holder and weights.is_network(holder)]
+
+
+def _is_certain(
+    facts: Facts, this: Pass, node: Node, holder: Thing, change: Step | Overwrite
+) -> bool:
+    weights = weights_of(facts)
+    if node not in this.sure or is_excused(change, this.event):
+        return False
+    if isinstance(change, Step):
+        is_exact = getattr(change.optimizer, "exact", True) and weights.is_source(node) | (
+            node.holder is None
+        )
+        if not is_exact or not _has_gradient(facts, holder, change):
+            return False
+    elif change.partial or not weights.families.covers(change.subject, holder):
+        return False
+    return happen_together(facts.conditions, change.guard, this.sure[node])
+
+
+def _has_gradient(facts: Facts, holder: Thing, step: Step) -> bool:
+    """A step with no gradient changes nothing."""
+    return any(holder in each.holders and each.event.time < step.time for each in passes_of(facts))

@@ -1,0 +1,241 @@
+"""Optimizer steps that do not get the gradients that the program plainly means them to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from autodiff_fix.analysis.certainty import happen_together, is_excused
+from autodiff_fix.analysis.context import Loop, call_path, loop_between
+from autodiff_fix.analysis.events import Escape, GradientRead, Run, Step, Zero
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
+from autodiff_fix.analysis.torch.passes import Pass, passes_of
+from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, was_skipped
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing
+
+_ZEROING = re.compile(r"zero_grad|\.grad\b")
+_BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
+
+
+@dataclass(frozen=True)
+class Severed:
+    """The loss, or a whole term of it, comes from the trained weights only through cuts."""
+
+    backward: Pass
+    step: Step
+    # In the order of the forward pass.
+    cuts: list[Node]
+    is_whole: bool
+
+
+@dataclass(frozen=True)
+class WrongNetwork:
+    backward: Pass
+    step: Step
+    untrained: Thing
+
+
+@dataclass(frozen=True)
+class Wiped:
+    backward: Pass
+    step: Step
+    zero: Zero
+
+
+@dataclass(frozen=True)
+class NeverZeroed:
+    backward: Pass
+    step: Step
+    loop: Loop
+    # A zeroing outside the loop, if there is one.
+    zero: Zero | None
+
+
+Starvation = Severed | WrongNetwork | Wiped | NeverZeroed
+
+
+def starvations_in(facts: Facts) -> Iterator[Starvation]:
+    by_run: dict[Run, list[Pass]] = {}
+    for each in passes_of(facts):
+        by_run.setdefault(each.run, []).append(each)
+    for run, passes in by_run.items():
+        if has_unseen_pass(facts, run):
+            continue
+        found: dict[object, list[Starvation | None]] = {}
+        previous: dict[Thing, Step] = {}
+        for step in run.all(Step):
+            last = previous.get(step.optimizer)
+            since = [p for p in passes if (last.time if last else 0) < p.event.time < step.time]
+            since = [p for p in since if facts.conditions.compatible(p.event.guard, step.guard)]
+            if since and not is_excused(since[-1].event, step):
+                found.setdefault(call_path(step), []).append(_starved(facts, step, since))
+                if last and (fault := _never_zeroed(facts, last, step, since)):
+                    yield fault
+            previous[step.optimizer] = step
+        yield from (faults[0] for faults in found.values() if faults[0] and all(faults))
+
+
+def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
+    weights, last, run = weights_of(facts), passes[-1], passes[-1].run
+    optimizer = step.optimizer
+    if any(each.event.returns_gradients for each in passes[-1:]) or weights.is_open(optimizer):
+        return None
+    if not happen_together(facts.conditions, last.event.guard, step.guard):
+        return None
+
+    def is_trained(holder: Thing | None) -> bool:
+        return holder is not None and optimizer in weights.optimizers_of(holder)
+
+    feeding = [
+        p for p in passes if not p.event.returns_gradients and any(map(is_trained, p.holders))
+    ]
+    if feeding:
+        return _wiped(facts, step, feeding) or _severed(facts, step, feeding[-1], whole=False)
+    members = weights.families.members(optimizer)
+    sets_by_hand = any(weights.touches(optimizer, each.subject) for each in run.all(GradientRead))
+    sets_by_hand |= any(
+        not isinstance(z.subject, Optimizer) and "zero_grad" not in z.site.code
+        for z in run.all(Zero)
+    )
+    if sets_by_hand or escapes(run, members, last.event.time, step.time):
+        return None
+    if any(_may_hide_weights(facts, node) for node in last.reach):
+        return None
+    if severed := _severed(facts, step, last, whole=True):
+        return severed
+    orphans = [h for h in last.holders if weights.is_network(h) and not weights.optimizers_of(h)]
+    is_known = (
+        isinstance(optimizer, Optimizer) and optimizer.exact and not any(map(is_unknown, orphans))
+    )
+    is_own_pass = not any(last.event.time < other.time < step.time for other in run.all(Step))
+    if orphans and is_known and is_own_pass and not any(map(is_unknown, members)):
+        return WrongNetwork(last, step, min(orphans, key=lambda holder: holder.time))
+    return None
+
+
+def _may_hide_weights(facts: Facts, node: Node) -> bool:
+    """Whether an unknown value may come from the trained weights in ways out of sight."""
+    if node.op != Op.CALL or node.cut or not node.doubtful:
+        return False
+    return not (node.holder and weights_of(facts).optimizers_of(node.holder))
+
+
+def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | None:
+    weights = weights_of(facts)
+    start = max(
+        (
+            s.time
+            for s in this.run.all(Step)
+            if s.optimizer is step.optimizer and s.time < step.time
+        ),
+        default=0,
+    )
+
+    def is_trained(node: Node) -> bool:
+        holder = node.holder
+        is_applied = (
+            holder is not None and node.time > start and (node.saves or node.op == Op.WEIGHT)
+        )
+        is_read = node.op == Op.USE and node.origin.is_leaf and node.time > start
+        held = holder if is_applied else node.origin if is_read else None
+        return held is not None and step.optimizer in weights.optimizers_of(held)
+
+    def is_passable(node: Node) -> bool:
+        return (node.cut is None or node.cut in _BY_MISTAKE) and node.time > start
+
+    roots = this.roots
+    if not whole:
+        # Only a term that is made a tensor again was plainly meant to train.
+        behind = leading_to(upstream(roots, is_passable), is_trained, is_passable)
+        parts = terms(roots, lambda node: node in behind)
+        roots = [
+            n
+            for n in parts
+            if n.cut is Cut.REWRAP and n in behind and n.is_leaf and _is_loss_term(facts, this, n)
+        ]
+    nodes = upstream(roots, is_passable)
+    leads = leading_to(nodes, is_trained, is_passable)
+    cuts = [node for node in reversed(nodes) if node in leads and node.cut in _BY_MISTAKE]
+    is_sure = all(facts.conditions.implies(this.event.guard, node.guard) for node in cuts)
+    return Severed(this, step, cuts, whole) if cuts and is_sure else None
+
+
+def _is_loss_term(facts: Facts, this: Pass, leaf: Node) -> bool:
+    return not any(read.subject is leaf for read in this.run.all(GradientRead))
+
+
+def _wiped(facts: Facts, step: Step, feeding: list[Pass]) -> Wiped | None:
+    weights, last = weights_of(facts), feeding[-1]
+    trained = [
+        h for each in feeding for h in each.holders if step.optimizer in weights.optimizers_of(h)
+    ]
+    zeros = []
+    for holder in trained:
+        touch = next(
+            (t for t in last.timeline.after(holder, last.event.time) if t.time <= step.time), None
+        )
+        if not isinstance(touch, Zero) or touch.partial or "zero_grad" not in touch.site.code:
+            return None
+        zeros.append(touch)
+    zero = zeros[0]
+    is_sure = facts.conditions.implies(step.guard, zero.guard) and getattr(
+        zero.subject, "exact", True
+    )
+    later = [
+        p for p in passes_of(facts) if p.run is last.run and zero.time < p.event.time < step.time
+    ]
+    refills = any(
+        zero.time < z.time < step.time and "zero_grad" not in z.site.code
+        for z in last.run.all(Zero)
+    )
+    if (
+        not is_sure
+        or later
+        or refills
+        or escapes(last.run, weights.families.members(step.optimizer), zero.time, step.time)
+    ):
+        return None
+    return Wiped(last, step, zero)
+
+
+def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> NeverZeroed | None:
+    weights, run, optimizer = weights_of(facts), passes[-1].run, step.optimizer
+    loop = loop_between(last, step)
+    if loop is None or call_path(last) != call_path(step) or was_skipped(run, _ZEROING):
+        return None
+    feeding = [
+        p
+        for p in passes
+        if not p.event.returns_gradients
+        and any(optimizer in weights.optimizers_of(h) for h in p.holders)
+    ]
+    if not feeding or not happen_together(facts.conditions, last.guard, step.guard):
+        return None
+    zeros = [z for z in run.all(Zero) if _may_zero(facts, z, optimizer)]
+    if any(z.context.round_of(loop) is not None for z in zeros):
+        return None
+    related = weights.families.members(optimizer) | weights.guessed.get(optimizer, set())
+    unseen = [e for e in run.all(Escape) if e.context.round_of(loop) is not None]
+    if any("zero" in each.callee or "grad" in each.callee for each in unseen) or escapes(
+        run, related, last.time, step.time
+    ):
+        return None
+    # A wrapper that was made out of sight may zero the gradients in its own `step`.
+    if (
+        not isinstance(optimizer, Optimizer)
+        and getattr(optimizer, "op", "") != Op.UNDEFINED
+        and not zeros
+    ):
+        return None
+    return NeverZeroed(feeding[0], step, loop, zeros[0] if zeros else None)
+
+
+def _may_zero(facts: Facts, zero: Zero, optimizer: Thing) -> bool:
+    weights = weights_of(facts)
+    if zero.subject is optimizer or is_unknown(zero.subject):
+        return True
+    members = weights.families.members(zero.subject)
+    return any(optimizer in weights.optimizers_of(member) for member in members)

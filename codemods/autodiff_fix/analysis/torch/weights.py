@@ -1,0 +1,172 @@
+"""Which weights take gradients, and which optimizer holds them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cached_property
+
+from autodiff_fix.analysis.conditions import NEVER
+from autodiff_fix.analysis.events import Backward, Eval, Freeze, Run, Step, TreatedAsModel, Zero
+from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.analysis.syntax import last_name
+from autodiff_fix.analysis.values import Instance, Layer, Model, Node, Op, Optimizer, Thing
+from autodiff_fix.frameworks import hints
+
+
+class Weights:
+    def __init__(self, facts: Facts) -> None:
+        self._facts = facts
+        self.families = Families()
+        runs = facts.all_runs
+        self._known = [each for run in runs for each in run.all(Optimizer)]
+        self._holding: dict[Thing, list[Thing]] = defaultdict(list)
+        for optimizer in self._known:
+            for member in self.families.members(optimizer):
+                self._holding[member].append(optimizer)
+        self._freezes: dict[Thing, list[Freeze]] = defaultdict(list)
+        self._toggles: list[Freeze] = []
+        for freeze in (each for run in runs for each in run.all(Freeze)):
+            if freeze.all_others:
+                self._toggles.append(freeze)
+                continue
+            for member in self.families.members(freeze.subject):
+                self._freezes[member].append(freeze)
+        kinds = (TreatedAsModel, Eval, Zero)
+        self._shown = {each.subject for run in runs for kind in kinds for each in run.all(kind)}
+        self._live: dict[Node, bool] = {}
+        self.guessed: dict[Thing, set[Thing]] = defaultdict(set)
+
+    def holder_of(self, node: Node) -> Thing | None:
+        """Whose weights the node reads."""
+        if node.holder is not None:
+            return node.holder if node.cut is None or node.is_leaf else None
+        return node if not node.parents and node in self._holding else None
+
+    def optimizers_of(self, holder: Thing) -> list[Thing]:
+        found = [each for whole in wholes(holder) for each in self._holding.get(whole, ())]
+        if not found and isinstance(holder, Model):
+            members = self.families.members(holder)
+            found = [each for member in members for each in self._holding.get(member, ())]
+        return list(dict.fromkeys(found))
+
+    def link(self, optimizer: Thing, network: Thing) -> None:
+        """Take it that an optimizer that was made out of sight trains the network."""
+        self.guessed[optimizer].add(network)
+        self._live.clear()
+        for member in self.families.members(network):
+            self._holding[member].append(optimizer)
+
+    def touches(self, subject: Thing, holder: Thing) -> bool:
+        return subject in self.optimizers_of(holder) or self.families.overlap(subject, holder)
+
+    def is_open(self, optimizer: Thing) -> bool:
+        """Whether it may hold weights that the analysis cannot name."""
+        if not isinstance(optimizer, Optimizer):
+            return optimizer not in self.guessed
+        unknown = any(is_unknown(w) and w.origin.holder is None for w in optimizer.weights)
+        return (unknown or not optimizer.weights) and optimizer not in self.guessed
+
+    def is_network(self, holder: Thing) -> bool:
+        """Whether there is reason to think that it has weights which take gradients."""
+        if not isinstance(holder, Node):
+            return isinstance(holder, Layer) or (isinstance(holder, Instance) and holder.is_network)
+        if holder.is_leaf or self.optimizers_of(holder):
+            return True
+        return self.looks_like_network(holder) and any(
+            w.op == Op.UNDEFINED for w in wholes(holder) if isinstance(w, Node)
+        )
+
+    def looks_like_network(self, holder: Thing) -> bool:
+        if not isinstance(holder, Node):
+            return True
+        return not hints.suggests_loss(holder.name) and any(
+            isinstance(each, Node) and (each in self._shown or hints.suggests_network(each.name))
+            for each in wholes(holder)
+        )
+
+    def may_be_frozen(self, holder: Thing, node: Node) -> bool:
+        earlier = [f for whole in wholes(holder) for f in self._freezes.get(whole, ())]
+        earlier += (f for f in self._toggles if f.subject not in self.optimizers_of(holder))
+        conditions, undecided = self._facts.conditions, node.guard
+        for freeze in sorted(earlier, key=lambda each: each.time, reverse=True):
+            if freeze.time < node.time and conditions.compatible(freeze.guard, undecided):
+                if freeze.frozen is not False:
+                    return True
+                undecided = conditions.without(undecided, freeze.guard)
+                if undecided == NEVER:
+                    break
+        return False
+
+    def is_source(self, node: Node) -> bool:
+        """Whether the node itself brings in weights that take gradients."""
+        holder = self.holder_of(node)
+        return (
+            holder is not None and self.is_network(holder) and not self.may_be_frozen(holder, node)
+        )
+
+    def is_live(self, node: Node) -> bool:
+        """Whether the node is known to require a gradient."""
+        if node not in self._live:
+            for each in reversed(upstream([node], lambda n: is_uncut(n) and n not in self._live)):
+                if each not in self._live:
+                    inherits = is_uncut(each) and any(self._live.get(p) for _, p in each.parents)
+                    self._live[each] = inherits or self.is_source(each)
+        return self._live[node]
+
+    @cached_property
+    def _applied_as(self) -> dict[Thing, str]:
+        return {
+            node.holder: getattr(
+                node.site.at(getattr(node.site.node, "func", node.site.node)), "text", ""
+            )
+            for run in reversed(self._facts.all_runs)
+            for node in reversed(run.nodes)
+            if node.holder is not None and node.op in (Op.NETWORK, Op.CALL)
+        }
+
+    def name_of(self, holder: Thing) -> str:
+        return self._applied_as.get(holder) or getattr(holder, "name", "") or holder.site.text
+
+
+@derived
+def weights_of(facts: Facts) -> Weights:
+    weights = Weights(facts)
+    for run in facts.runs:
+        if run.all(Backward):
+            _link_by_name(weights, run)
+    return weights
+
+
+def unknown_optimizers(weights: Weights, run: Run) -> list[Thing]:
+    stepped = [step.optimizer for step in run.all(Step)]
+    zeroed = [
+        z.subject for z in run.all(Zero) if hints.suggests_optimizer(getattr(z.subject, "name", ""))
+    ]
+    return [each for each in dict.fromkeys(stepped + zeroed) if weights.is_open(each)]
+
+
+def _link_by_name(weights: Weights, run: Run) -> None:
+    optimizers = unknown_optimizers(weights, run)
+    if not optimizers:
+        return
+    named: dict[Thing, str] = {}
+    for node in run.nodes:
+        if node.holder is not None and not node.is_leaf and not weights.optimizers_of(node.holder):
+            for whole in wholes(node.holder):
+                name = getattr(whole, "name", "") or last_name(node.site.node)
+                if not hints.suggests_loss(name):
+                    named.setdefault(whole, name)
+    for frame in run.frames:
+        if isinstance(frame.receiver, Instance) and frame.receiver.is_network and frame.call:
+            named.setdefault(frame.receiver, last_name(frame.call.node))
+    for optimizer in optimizers:
+        own_name = getattr(optimizer, "name", "")
+        fitting = [each for each, name in named.items() if hints.belong_together(own_name, name)]
+        exact = [e for e in fitting if hints.subject_of(named[e]) == hints.subject_of(own_name)]
+        if len(exact or fitting) == 1:
+            weights.link(optimizer, (exact or fitting)[0])
+    everything = {step.optimizer for step in run.all(Step)} | set(optimizers)
+    if len(everything) == 1 and weights.is_open(optimizers[0]):
+        for network in filter(weights.looks_like_network, named):
+            weights.link(optimizers[0], network)

@@ -1,0 +1,68 @@
+"""Tensor operations, by the last part of their name. The frameworks agree on most of these."""
+
+from __future__ import annotations
+
+from autodiff_fix.frameworks.meanings import words
+
+SUMS = words("add add_n sub subtract sum mean reduce_sum reduce_mean neg negative stack")
+SCALINGS = words("mul multiply div divide")
+PRODUCTS = words("mul multiply")
+LOG_PROBABILITIES = words("log_prob log_softmax log")
+
+REARRANGEMENTS = words("""
+    view view_as reshape reshape_as flatten unflatten squeeze unsqueeze expand expand_as
+    expand_dims permute transpose t T mT contiguous clone narrow select slice split chunk unbind
+    unstack cat concat concatenate hstack vstack repeat tile roll flip movedim swapaxes diag
+    diagonal identity cast type type_as float double half bfloat16 pad cumsum ravel item_of
+    broadcast_to triu tril real imag values set_item
+""")
+
+# A second backward pass through these raises nothing, since they keep no tensor for it.
+SAVES_NOTHING = SUMS | REARRANGEMENTS
+
+NOT_DIFFERENTIABLE = words("""
+    argmax argmin argsort argwhere nonzero long int bool byte short eq ne lt le gt ge equal
+    not_equal less less_equal greater greater_equal isnan isinf isfinite is_nan is_finite any all
+    reduce_any reduce_all logical_and logical_or logical_not one_hot multinomial bernoulli
+    categorical sample bincount unique count_nonzero allclose isclose searchsorted bucketize
+    new_zeros new_ones new_empty new_full new indices shape size rank sequence_mask
+""")
+
+RETURNS_SEVERAL = words("split chunk unbind unstack topk top_k sort svd qr eig eigh moments")
+# These return values and indices when they are given a dimension.
+RETURNS_PAIR_ALONG_AXIS = words("max min median mode topk sort kthvalue")
+
+TENSOR_METHODS = (
+    SAVES_NOTHING
+    | SCALINGS
+    | NOT_DIFFERENTIABLE
+    | RETURNS_SEVERAL
+    | RETURNS_PAIR_ALONG_AXIS
+    | LOG_PROBABILITIES
+    | words("""
+        abs pow square sqrt rsqrt exp log1p log2 log10 sin cos tanh sigmoid relu softmax clamp clip
+        clamp_min clamp_max norm std var prod matmul mm bmm dot gather masked_fill masked_select
+        index_select logsumexp amax amin lerp where reciprocal repeat_interleave scatter entropy
+        rsample sign round floor ceil
+    """)
+) - words("values indices new select")
+
+# Methods and attributes that give the same tensor, or the same model.
+KEEPS_IDENTITY = words("to cuda cpu xpu pin_memory share_memory read_value")
+KEEPS_MODEL = words("train eval float double half bfloat16 apply")
+
+TO_HOST_NUMBER = words("item tolist")
+TO_HOST_ARRAY = words("numpy")
+METADATA = words("""
+    shape dtype device ndim is_cuda is_leaf grad_fn name size dim numel nelement get_shape
+    element_size is_floating_point
+""")
+
+FLOAT_TYPES = {
+    "float16": "float16",
+    "half": "float16",
+    "bfloat16": "bfloat16",
+    "float32": "float32",
+    "float64": "float64",
+    "double": "float64",
+}

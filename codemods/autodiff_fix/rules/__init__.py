@@ -1,0 +1,74 @@
+"""The rules. Each module here is one: its docstring is its page, and `check` yields its findings."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import pkgutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from autodiff_fix.findings import BlindSpot, Finding
+
+if TYPE_CHECKING:
+    from autodiff_fix.analysis.facts import Facts
+    from autodiff_fix.sources.project import Project
+    from autodiff_fix.sources.settings import Settings
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self._module) or ""
+
+    @property
+    def summary(self) -> str:
+        return self.doc.partition("\n")[0]
+
+    @property
+    def check(self) -> Callable[[Facts], Iterable[Finding]]:
+        function: Callable[[Facts], Iterable[Finding]] = vars(self._module)["check"]
+        return function
+
+    @property
+    def _module(self) -> object:
+        return importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}")
+
+
+@dataclass(frozen=True)
+class Examination:
+    findings: tuple[Finding, ...]
+    blind_spots: tuple[BlindSpot, ...]
+
+
+@cache
+def catalogue() -> dict[str, Rule]:
+    modules = (each.name for each in pkgutil.iter_modules(__path__) if not each.ispkg)
+    return {name: Rule(name) for name in sorted(each.replace("_", "-") for each in modules)}
+
+
+def examine(path: Path, project: Project, settings: Settings) -> Examination:
+    """Analyse one file, and then again with the files that call the functions at fault."""
+    from autodiff_fix.analysis.callers import with_callers
+    from autodiff_fix.analysis.facts import Facts
+    from autodiff_fix.analysis.syntax import File
+
+    entries = [File(project.load(path))]
+    while True:
+        facts = Facts(project, entries, settings)
+        found: dict[object, Finding] = {}
+        for rule in catalogue().values():
+            for finding in rule.check(facts):
+                found.setdefault((finding.rule, finding.at), finding)
+        places = [span for f in found.values() for span in (f.at, *(note.at for note in f.notes))]
+        wider = with_callers(facts, places)
+        if len(wider) == len(entries):
+            spots = (BlindSpot(site.heading, why) for site, why in facts.blind_spots.items())
+            return Examination(tuple(found.values()), tuple(sorted(spots)))
+        entries = wider

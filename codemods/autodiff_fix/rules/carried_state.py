@@ -1,0 +1,67 @@
+"""A tensor carries the last round's graph into the next backward pass.
+
+A recurrent state, or any value that one round of a training loop hands to the next, still refers
+to the graph that made it. That graph was freed by its own round's pass, so the next pass raises
+"Trying to backward through the graph a second time".
+
+```diff
+ loss.backward()
+ optimizer.step()
++hidden = hidden.detach()
+```
+
+The cut goes after the backward pass, so that a learned initial state keeps its gradient. Tuples,
+lists and state that a module keeps on `self` are cut as a whole.
+
+Fix safety: safe, since state carried past a backward pass is truncated there. A sum of losses that
+is never started afresh gets an unsafe fix, because restarting it changes the reported value. A list
+that is never emptied gets none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autodiff_fix.analysis.events import Append
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.torch.carrying import carried_by
+from autodiff_fix.analysis.torch.conflicts import Remedy, conflicts_in
+from autodiff_fix.findings import Finding, Note, Reference
+from autodiff_fix.rules.repairs import passes
+from autodiff_fix.rules.repairs.truncation import truncating_fix
+
+RULE = "carried-state"
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for conflict in conflicts_in(facts):
+        if not conflict.crashes or conflict.remedy is not Remedy.TRUNCATE:
+            continue
+        carried = carried_by(facts, conflict)
+        store = carried.stores[0] if carried.stores else None
+        at = store.site if store else passes.forward_call(facts, conflict.shared, conflict.second)
+        name = (
+            passes.callee_name(at).removesuffix(".append") if isinstance(store, Append) else at.text
+        )
+        if isinstance(store, Append):
+            advice = f"empty `{name}` after the backward pass, or store detached values in it"
+        elif carried.is_sum:
+            advice = f"start `{name}` afresh in each round"
+        else:
+            advice = f"detach `{name}` after the backward pass, inside the loop"
+        yield Finding(
+            rule=RULE,
+            at=at.span,
+            message=f"`{name}` carries a freed graph into the next round",
+            why=f"it is still attached to the round that made it, whose graph `{passes.loss_name(conflict.first)}` has freed.",
+            label="kept for the next round, with its graph",
+            notes=(
+                Note(carried.loop.site.heading, "in this loop"),
+                Note(
+                    conflict.second.event.site.span, f"the second time round, {passes.SECOND_TIME}"
+                ),
+            ),
+            advice=advice,
+            fix=truncating_fix(facts, conflict, carried),
+            reference=Reference.TRUNCATION,
+        )

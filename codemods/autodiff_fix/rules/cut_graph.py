@@ -1,0 +1,128 @@
+"""The loss is cut off from what is trained, or a step gets the wrong gradients.
+
+These programs mostly run, and learn nothing or the wrong thing:
+
+- The loss is wrapped in a new tensor (`torch.tensor(losses)`, `Variable(loss.data)`), detached, or
+  computed under `no_grad`, so no gradient reaches the weights that the optimizer holds.
+- The optimizer was built on another network's parameters.
+- `zero_grad()` stands between the backward pass and its step.
+- The gradients are never zeroed between steps, so each step applies all earlier batches again.
+
+```diff
+-loss = torch.tensor(losses, requires_grad=True).mean()
++loss = torch.stack(losses).mean()
+```
+
+Gradient accumulation over several passes, frozen backbones and gradients that are relayed by hand
+are not faults.
+
+Fix safety: removing a rewrapping is safe, and so is moving a `zero_grad()` that wipes its own step's
+gradients. Adding a `zero_grad()` is unsafe, since the sum may have been meant. The rest is reported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.torch.starvation import (
+    NeverZeroed,
+    Severed,
+    Wiped,
+    WrongNetwork,
+    starvations_in,
+)
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Cut
+from autodiff_fix.findings import Finding, Note, Reference
+from autodiff_fix.rules.repairs import reconnection
+from autodiff_fix.rules.repairs.passes import loss_name
+
+RULE = "cut-graph"
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for fault in starvations_in(facts):
+        match fault:
+            case Severed():
+                yield _severed(facts, fault)
+            case WrongNetwork():
+                yield _wrong_network(facts, fault)
+            case Wiped():
+                yield _wiped(fault)
+            case NeverZeroed():
+                yield _never_zeroed(fault)
+
+
+def _severed(facts: Facts, fault: Severed) -> Finding:
+    cut, loss = fault.cuts[-1], loss_name(fault.backward)
+    if cut.cut is Cut.NO_GRAD:
+        cut = fault.cuts[0]
+        advice = f"compute `{cut.site.text}` with gradients enabled for `{loss}`"
+    else:
+        advice = f"give `{loss}` the tensor itself, not `{cut.site.text}`, and detach it only for the uses that need no gradient"
+    subject = f"`{loss}`" if fault.is_whole else f"a term of `{loss}`"
+    notes = [Note(fault.step.site.span, "so this step gets no gradient from it")]
+    if cut.cut is Cut.NO_GRAD and cut.context.no_grad:
+        notes.append(Note(cut.context.no_grad.span, "gradients are off in here"))
+    return Finding(
+        rule=RULE,
+        at=cut.site.span,
+        message=f"{subject} is cut off from the weights that `{fault.step.site.text}` trains",
+        why="every path from it to those weights goes through a value that has no graph.",
+        label="the graph ends here",
+        notes=tuple(notes),
+        advice=advice,
+        fix=reconnection.reconnecting_fix(facts, fault),
+        reference=Reference.CONNECTED,
+    )
+
+
+def _wrong_network(facts: Facts, fault: WrongNetwork) -> Finding:
+    network, loss = weights_of(facts).name_of(fault.untrained), loss_name(fault.backward)
+    return Finding(
+        rule=RULE,
+        at=fault.step.optimizer.site.span,
+        message=f"this optimizer holds no weight that `{loss}` depends on",
+        why=f"`{loss}` comes from `{network}`, which no optimizer holds, so nothing learns from it.",
+        label="built on other parameters",
+        notes=(Note(fault.step.site.span, "this step gets no gradient"),),
+        advice=f"build the optimizer on the parameters of `{network}`",
+        reference=Reference.AS_IS,
+    )
+
+
+def _wiped(fault: Wiped) -> Finding:
+    zero, step = fault.zero.site, fault.step.site
+    return Finding(
+        rule=RULE,
+        at=zero.span,
+        message=f"`{zero.text}` throws away the gradients before `{step.text}` uses them",
+        why="it stands between the backward pass and the step, so the weights never change.",
+        label="clears them",
+        notes=(
+            Note(fault.backward.event.site.span, "computes the gradients"),
+            Note(step.span, "has none left to apply"),
+        ),
+        advice=f"call `{zero.text}` before the backward pass, or after the step",
+        fix=reconnection.reordering_fix(fault),
+        reference=Reference.FRESH_GRADIENTS,
+    )
+
+
+def _never_zeroed(fault: NeverZeroed) -> Finding:
+    step = fault.step.site
+    notes = [Note(fault.loop.site.heading, "no round of this loop zeroes them")]
+    if fault.zero:
+        notes.append(Note(fault.zero.site.span, "this is outside the loop"))
+    return Finding(
+        rule=RULE,
+        at=step.span,
+        message=f"`{step.text}` applies the gradients of all earlier rounds again",
+        why="a backward pass adds to `.grad`, and nothing clears it between the steps.",
+        label="steps with the growing sum",
+        notes=tuple(notes),
+        advice="call `zero_grad()` once for each step",
+        fix=reconnection.zeroing_fix(fault),
+        reference=Reference.FRESH_GRADIENTS,
+    )

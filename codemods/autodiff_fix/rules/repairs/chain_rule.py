@@ -1,0 +1,187 @@
+"""Keeps a set-up on one tape, gives each round its own, and joins the two with the chain rule."""
+
+from __future__ import annotations
+
+import ast
+
+from autodiff_fix.analysis.events import Overwrite, Write
+from autodiff_fix.analysis.syntax import LOOPS, Site, argument, is_path, names_read, names_written
+from autodiff_fix.analysis.tensorflow.coverage import Forgotten
+from autodiff_fix.analysis.tensorflow.tapes import Life
+from autodiff_fix.analysis.values import Node, nodes_in
+from autodiff_fix.changes import Insert, Remove, Replace, Side
+from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.rules.repairs import tapes
+from autodiff_fix.rules.repairs.naming import listed, spelling, unused_name
+
+_ADD = "lambda a, b: b if a is None else a if b is None else {add}(a, b)"
+
+
+def chain_rule_fix(found: Forgotten) -> Fix | None:
+    life, query = found.life, found.query
+    layout = _layout(found)
+    shared = _intermediates(found) if layout else None
+    persistent = tapes.made_persistent(life.tape.site)
+    if not (layout and shared and persistent and query.target_site and query.sources_site):
+        return None
+    loop, entry = layout
+    block, statement = entry.statement, query.site.statement
+    outer, sources = entry.code, query.sources_site.code
+    stem = (
+        loop.node.target.id.strip("_")
+        if isinstance(getattr(loop.node, "target", None), ast.Name)
+        else ""
+    )  # type: ignore[attr-defined]
+    inner = unused_name(f"{stem if len(stem) > 1 else 'round'}_tape", entry)
+    direct, upstream, indirect = (unused_name(n, entry) for n in ("direct", "upstream", "indirect"))
+    nest, changes = spelling(entry.file, "tensorflow.nest")
+    add, _ = spelling(entry.file, "tensorflow.add")
+    given = life.tape.site.node
+    watches_variables = argument(given, 1, "watch_accessed_variables")
+    options = (
+        f"watch_accessed_variables={ast.unparse(watches_variables)}" if watches_variables else ""
+    )
+    constructor = life.tape.site.at(getattr(given, "func", given)).code
+    intermediates = f"[{', '.join(shared)}]"
+    watches = [f"{inner}.watch({intermediates})"]
+    for site in dict.fromkeys(watch.site for watch in life.watches):
+        receiver = site.at(site.node.func.value)  # type: ignore[attr-defined]
+        if site.is_inside(loop):
+            changes.append(Replace(receiver.span, inner))
+        else:
+            watches.append(inner + site.code[len(receiver.code) :])
+    joined = (
+        f"{direct}, {upstream} = {inner}.gradient({query.target_site.code}, ({sources}, {intermediates}))\n"
+        f"{indirect} = {outer}.gradient({intermediates}, {sources}, output_gradients={upstream})"
+    )
+    total = unused_name("gradients", entry)
+    summed = f"{nest}.map_structure(\n    {_ADD.format(add=add)}, {direct}, {indirect}\n)"
+    if (
+        query.site.parent == statement
+        and isinstance(statement.node, ast.Assign)
+        and len(statement.node.targets) == 1
+    ):
+        total = statement.at(statement.node.targets[0]).code
+        changes.append(Remove(statement.span))
+    else:
+        changes.append(Replace(query.site.span, total))
+    changes += [
+        Replace(entry.span, f"{constructor}({options}) as {inner}"),
+        Insert(Side.BEFORE, block.at(block.node.body[0]).span, "\n".join(watches)),  # type: ignore[attr-defined]
+        Insert(Side.BEFORE, statement.span, f"{joined}\n{total} = {summed}"),
+        *([] if life.tape.persistent else [persistent]),
+        *tapes.release([life]),
+    ]
+    description = f"keep the set-up on `{outer}`, record each round on `{inner}`, and join them at {listed(shared)} by the chain rule"
+    return Fix(description, Safety.SAFE, tuple(changes), changes_results=not life.tape.persistent)
+
+
+def _layout(found: Forgotten) -> tuple[Site, Site] | None:
+    """The loop and the tape in its `with`, if each round records once and then asks once."""
+    life, query = found.life, found.query
+    frame, call = query.context.frame, query.site.node
+    loops = [r.loop for r in query.context.rounds if life.tape.context.round_of(r.loop) is None]
+    if not loops or life.escapes or life.resets or query.method != "gradient":
+        return None
+    loop = loops[0]
+    entries = {e.site for e in life.enters if e.context.round_of(loop) is not None}
+    if (
+        len(entries) != 1
+        or {each.site for each in life.queries} != {query.site}
+        or not isinstance(loop.site.node, LOOPS)
+    ):
+        return None
+    entry, statement = entries.pop(), query.site.statement
+    item = entry.parent.node
+    is_simple = (
+        loop.frame is frame
+        and is_path(entry.node)
+        and isinstance(item, ast.withitem)
+        and item.optional_vars is None
+        and statement.node in entry.statement.block
+        and statement.line > entry.line
+        and isinstance(statement.node, ast.Assign | ast.AugAssign | ast.Expr)
+        and isinstance(call, ast.Call)
+        and len(call.args) + len(call.keywords) == 2
+        and query.context.rounds
+        == next(e for e in reversed(life.enters) if e.time < query.time).context.rounds
+        and not any(
+            isinstance(each.node, ast.IfExp | ast.BoolOp | ast.Lambda)
+            for each in query.site.ancestors()
+            if each.is_inside(statement)
+        )
+        and not any(
+            isinstance(each.node, ast.Call) for each in (query.sources_site or entry).walk()
+        )
+    )
+    updates = any(
+        each.context.round_of(loop) is not None
+        for each in life.run.all(Overwrite)
+        if _is_read_by_tape(life, each)
+    )
+    has_plain_watches = all(
+        w.context.frame is frame and isinstance(w.site.parent.node, ast.Expr) for w in life.watches
+    )
+    watched = {
+        name
+        for w in life.watches
+        if not w.site.is_inside(loop.site)
+        for name in names_read(w.site.node)
+    }
+    is_stable = watched.isdisjoint(names_written(loop.site.node))
+    is_used_otherwise = any(
+        getattr(use.parent.node, "attr", "gradient") not in ("gradient", "watch")
+        for use in life.uses or ()
+    )
+    return (
+        (loop.site, entry)
+        if is_simple and has_plain_watches and is_stable and not updates and not is_used_otherwise
+        else None
+    )
+
+
+def _is_read_by_tape(life: Life, update: Overwrite) -> bool:
+    """An accumulator may change in the loop; what the set-up read may not."""
+    subject = update.subject
+    if not isinstance(subject, Node) or not subject.is_leaf:
+        return True
+    return any(node.origin is subject and life.has_recorded(node) for node in life.run.nodes)
+
+
+def _intermediates(found: Forgotten) -> list[str] | None:
+    """The variables that hold the shared tensors, each tensor once."""
+    life, query = found.life, found.query
+    frame = query.context.frame
+    writes = [w for w in life.run.all(Write) if w.context.frame is frame and w.time < query.time]
+    current = {(w.owner, w.name): w for w in writes}.values()
+    wanted = dict.fromkeys(node.origin for node in found.intermediates)
+    names, covered = [], set[Node]()
+    for origin in wanted:
+        if origin in covered:
+            continue
+        for write in current:
+            held = [node.origin for node in nodes_in(write.value)]
+            is_set_up = write.context.rounds == life.tape.context.rounds and is_path(
+                write.site.node
+            )
+            if (
+                is_set_up
+                and origin in held
+                and all(each in wanted and each not in covered for each in held)
+                and len(set(held)) == len(held)
+            ):
+                names.append(write.site.code)
+                covered.update(held)
+                break
+        else:
+            return None
+    # A round that does not use one of them would have no gradient to pass on for it.
+    uses = [
+        n for n in life.run.nodes if n.origin in wanted and found.since.time < n.time < query.time
+    ]
+    is_sure = all(
+        any(n.origin is each and life.conditions.implies(query.guard, n.guard) for n in uses)
+        or not any(n.origin is each for n in uses)
+        for each in wanted
+    )
+    return names if is_sure else None

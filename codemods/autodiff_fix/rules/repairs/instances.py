@@ -1,0 +1,318 @@
+"""Gives each model and optimizer its own instance of a traced function."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from dataclasses import dataclass
+
+from autodiff_fix.analysis.context import Trace
+from autodiff_fix.analysis.events import Build, Escape, Read, Run, Write
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import is_unknown
+from autodiff_fix.analysis.interpreter.attributes import function_in
+from autodiff_fix.analysis.syntax import (
+    Definition,
+    Site,
+    argument,
+    has_unpacking,
+    is_path,
+    last_name,
+)
+from autodiff_fix.analysis.tensorflow.baking import baked_in
+from autodiff_fix.analysis.values import (
+    Function,
+    Model,
+    Node,
+    Optimizer,
+    Scope,
+    Traced,
+    Value,
+    contents,
+    identity,
+)
+from autodiff_fix.changes import Change, Insert, Remove, RemoveDecorator, Replace, Side
+from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.frameworks import hints
+from autodiff_fix.rules.repairs.naming import snake_case, spelling, unused_name
+
+
+@dataclass(frozen=True)
+class _Call:
+    site: Site
+    run: Run
+    traces: list[Trace]
+    # The expressions that give this call's models and optimizers.
+    subjects: tuple[str, ...]
+
+
+def instances_fix(facts: Facts, trace: Trace) -> Fix | None:
+    traced, function = trace.traced, function_in(trace.traced)
+    if function is None or function.wrapped or facts.unreadable_callers:
+        return None
+    undone, calls = _undone(traced, function), _calls(facts, traced, function)
+    helpers = _helpers(facts, traced)
+    if undone is None or not calls or helpers is None:
+        return None
+    changes = _beside_their_models(traced, function, calls) or _from_a_factory(
+        traced, function, calls
+    )
+    if changes is None:
+        return None
+    is_silent = any(
+        each.is_object and each.trace.outermost.traced is traced for each in baked_in(facts)
+    )
+    description = f"make one `tf.function({function.name})` for each model and optimizer"
+    return Fix(description, Safety.SAFE, (undone, *helpers, *changes), changes_results=is_silent)
+
+
+def _undone(traced: Traced, function: Function) -> Change | None:
+    """Takes the shared instance away."""
+    site = traced.site
+    decorators = getattr(function.node, "decorator_list", [])
+    if decorators[:1] == [site.node]:
+        return RemoveDecorator(site.span)
+    statement = site.statement.node
+    is_plain = (
+        isinstance(statement, ast.Assign)
+        and statement.value is site.node
+        and isinstance(statement.targets[0], ast.Name)
+    )
+    return (
+        Remove(site.statement.span)
+        if is_plain and isinstance(argument(site.node, 0, "func"), ast.Name)
+        else None
+    )
+
+
+def _calls(facts: Facts, traced: Traced, function: Function) -> list[_Call] | None:
+    aliases = [last_name(each) for each in getattr(traced.site.statement.node, "targets", ())]
+    sites = facts.calls_of([function], aliases)
+    escapes = (value for run in facts.runs for each in run.all(Escape) for value in each.values)
+    if sites is None or any(traced in contents(value) for value in escapes):
+        return None
+    by_site: dict[Site, list[tuple[Run, Trace]]] = defaultdict(list)
+    for run in facts.runs:
+        for trace in run.traces:
+            if trace.traced.site == traced.site:
+                by_site[trace.site].append((run, trace))
+    if not by_site.keys() <= set(sites) or any(
+        t.caller.trace for each in by_site.values() for _, t in each
+    ):
+        return None
+    closed_over = _closed_over(facts, traced)
+    varying = _varying([trace for each in by_site.values() for _, trace in each])
+    calls = []
+    for site, own in by_site.items():
+        given = [_argument(site, function, name, own[0][1]) for name in varying]
+        if (
+            has_unpacking(site.node)
+            or not all(each and _is_repeatable(each) for each in given)
+            or closed_over is None
+        ):
+            return None
+        if closed_over and (
+            site.file is not function.file or any(map(site.scope.binds, closed_over))
+        ):
+            return None
+        subjects = (*(site.at(each).code for each in given if each), *closed_over)
+        calls.append(_Call(site, own[0][0], [trace for _, trace in own], subjects))
+    return calls if all(call.subjects for call in calls) else None
+
+
+def _is_subject(value: Value, name: str) -> bool:
+    if isinstance(value, Node):
+        return is_unknown(value) and (
+            hints.suggests_network(name) or hints.suggests_optimizer(name)
+        )
+    return isinstance(value, Model | Optimizer)
+
+
+def _varying(traces: list[Trace]) -> list[str]:
+    """The parameters that are given more than one model or optimizer."""
+    seen: dict[str, set[Value]] = defaultdict(set)
+    for trace in traces:
+        for name, value in trace.frame.arguments.items() if trace.frame else ():
+            if value is not trace.receiver:
+                seen[name] |= {
+                    identity(each) for each in contents(value) if _is_subject(each, name)
+                }
+    return [name for name, values in seen.items() if len(values) > 1]
+
+
+def _closed_over(facts: Facts, traced: Traced) -> tuple[str, ...] | None:
+    baked = [
+        each for each in baked_in(facts) if each.is_object and each.trace.outermost.traced is traced
+    ]
+    if not all(
+        isinstance(each.read, Read) and isinstance(each.read.owner, Scope) for each in baked
+    ):
+        return None
+    return tuple(each.change.name for each in baked)
+
+
+def _argument(call: Site, function: Function, name: str, trace: Trace) -> ast.expr | None:
+    ordered = [each.arg for each in (*function.node.args.posonlyargs, *function.node.args.args)]
+    position = ordered.index(name) - bool(trace.receiver) if name in ordered else None
+    return argument(call.node, position, name)
+
+
+def _is_repeatable(expression: ast.expr) -> bool:
+    return not any(
+        isinstance(each, ast.Call | ast.NamedExpr | ast.List | ast.Dict)
+        for each in ast.walk(expression)
+    )
+
+
+def _helpers(facts: Facts, traced: Traced) -> list[Change] | None:
+    """Undecorates the traced helpers in which the models and optimizers make their variables."""
+    inner: dict[Site, Traced] = {}
+    for run in facts.runs:
+        for build in run.all(Build):
+            nesting = list(build.context.trace.nesting()) if build.context.trace else []
+            if nesting and nesting[-1].traced.site == traced.site:
+                inner |= {
+                    each.traced.site: each.traced for each in nesting[:-1] if each.receiver is None
+                }
+    changes = []
+    for site, helper in inner.items():
+        function = function_in(helper)
+        undone = _undone(helper, function) if function else None
+        is_nested = all(
+            t.caller.trace for run in facts.runs for t in run.traces if t.traced.site == site
+        )
+        if (
+            not isinstance(undone, RemoveDecorator)
+            or not is_nested
+            or helper.options.keys() - {"reduce_retracing"}
+        ):
+            return None
+        changes.append(undone)
+    return list(changes)
+
+
+def _instance(traced: Traced, function: Function, call: Site) -> tuple[str, list[Change]] | None:
+    """The expression that makes an instance, as the call's file would write it."""
+    wrapper = traced.site
+    is_decorator = wrapper.node in getattr(function.node, "decorator_list", ())
+    keywords = getattr(wrapper.node, "keywords", [])
+    extra = getattr(wrapper.node, "args", [])[0 if is_decorator else 1 :]
+    is_partial = last_name(wrapper.node) == "partial"
+    is_foreign = call.file is not wrapper.file
+    if (
+        (extra and not is_partial)
+        or any(each.arg is None for each in keywords)
+        or {k.arg for k in keywords} - {"func"} != traced.options.keys()
+    ):
+        return None
+    if is_foreign and not (
+        is_decorator and all(isinstance(each.value, ast.Constant) for each in keywords)
+    ):
+        return None
+    plain = call.at(call.node.func).code if is_decorator else function.name  # type: ignore[attr-defined]
+    options = [
+        f"{each.arg}={wrapper.at(each.value).code}" for each in keywords if each.arg != "func"
+    ]
+    name, imports = spelling(call.file, "tensorflow.function")
+    return f"{name}({', '.join([plain, *options])})", imports
+
+
+def _beside_their_models(
+    traced: Traced, function: Function, calls: list[_Call]
+) -> list[Change] | None:
+    anchors = [_anchor(call, function) for call in calls]
+    groups = list(
+        dict.fromkeys((anchor, call.subjects) for anchor, call in zip(anchors, calls, strict=True))
+    )
+    changes: list[Change] = []
+    names: dict[object, str] = {}
+    for anchor, call in zip(anchors, calls, strict=True):
+        instance = _instance(traced, function, call.site)
+        if anchor is None or instance is None:
+            return None
+        key, callee = (anchor, call.subjects), call.site.at(call.site.node.func)  # type: ignore[attr-defined]
+        if key not in names:
+            prefix = snake_case(call.subjects[0]) if len(groups) > 1 else "traced"
+            names[key] = unused_name(
+                f"{prefix}_{last_name(callee.node).strip('_')}", call.site, names.values()
+            )
+            changes += [
+                *instance[1],
+                Insert(Side.AFTER, anchor.span, f"{names[key]} = {instance[0]}"),
+            ]
+        changes.append(Replace(callee.span, names[key]))
+    return changes
+
+
+def _anchor(call: _Call, function: Function) -> Site | None:
+    """The statement after which this call's models and optimizers have all just been made."""
+    anchors = set()
+    for trace in call.traces:
+        scope = trace.caller.frame.scope
+        writes = [w for w in call.run.all(Write) if w.owner is scope and w.time < trace.started]
+        latest = [
+            next((w for w in reversed(writes) if w.name == name), None) for name in call.subjects
+        ]
+        if None in latest or not is_path(call.site.node.func):  # type: ignore[attr-defined]
+            return None
+        known = [each for each in latest if each]
+        last = max(known, key=lambda each: each.time)
+        made = [each for write in known for each in contents(write.value)]
+        is_fresh = any(
+            getattr(identity(each), "context", last.context).rounds == last.context.rounds
+            for each in made
+        )
+        if not is_fresh or not all(
+            isinstance(w.site.statement.node, ast.Assign | ast.AnnAssign) for w in known
+        ):
+            return None
+        anchors.add(last.site.statement)
+    anchor = anchors.pop()
+    later = call.site.beside(anchor)
+    if anchors or later is None or later.line <= anchor.line or call.site.scope != anchor.scope:
+        return None
+    home = function.site
+    if home.scope == anchor.scope and home.line > anchor.line:
+        return home if home.node in anchor.block and home.line < later.line else None
+    return anchor
+
+
+def _from_a_factory(traced: Traced, function: Function, calls: list[_Call]) -> list[Change] | None:
+    changes: list[Change] = []
+    factories: dict[object, str] = {}
+    for call in calls:
+        site, instance = call.site, _instance(traced, function, call.site)
+        callee = site.at(site.node.func)  # type: ignore[attr-defined]
+        root = callee.code.partition(".")[0]
+        if (
+            instance is None
+            or function.owner
+            or not function.closure.is_module
+            or site.scope.binds(root)
+        ):
+            return None
+        if site.file not in factories:
+            name = factories[site.file] = unused_name(
+                f"{last_name(callee.node).strip('_')}_for", site.at(site.file.tree)
+            )
+            cache, imports = spelling(site.file, "functools.cache")
+            code = (
+                f"@{cache}\ndef {name}(*owners):\n"
+                f'    """One traced function for each model and optimizer."""\n    return {instance[0]}'
+            )
+            top = [each for each in site.ancestors() if isinstance(each.parent.node, ast.Module)][0]
+            is_home = site.file is function.file and isinstance(
+                function.site.parent.node, ast.Module
+            )
+            anchor = function.site if is_home else top
+            is_spaced = is_home or isinstance(top.node, Definition | ast.ClassDef)
+            insert = (
+                Insert(Side.AFTER, anchor.span, f"\n\n{code}")
+                if is_home
+                else Insert(
+                    Side.BEFORE, anchor.span, f"{code}\n\n" if is_spaced else f"\n{code}\n\n"
+                )
+            )
+            changes += [*imports, *instance[1], insert]
+        changes.append(Replace(callee.span, f"{factories[site.file]}({', '.join(call.subjects)})"))
+    return changes

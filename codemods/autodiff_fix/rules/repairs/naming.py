@@ -1,0 +1,102 @@
+"""Names for new code: the author's own, and none that is taken."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import keyword
+import re
+from collections.abc import Collection
+
+from autodiff_fix.analysis.context import Frame
+from autodiff_fix.analysis.syntax import File, Site, parameters
+from autodiff_fix.analysis.values import Instance, Scope, Table, Thing, Value, identity
+from autodiff_fix.changes import Change, Insert, Side
+from autodiff_fix.frameworks.names import USUAL_IMPORTS, canonical
+
+_PATH_DEPTH = 3
+
+
+def unused_name(wanted: str, where: Site, taken: Collection[str] = ()) -> str:
+    """A variable name that the scope of `where`, or `where` if it is a function, does not use."""
+    scope = where if isinstance(where.node, ast.FunctionDef | ast.AsyncFunctionDef) else where.scope
+    own = (
+        parameters(scope.node)
+        if isinstance(scope.node, ast.FunctionDef | ast.AsyncFunctionDef)
+        else ()
+    )
+
+    def is_used(name: str) -> bool:
+        if name in taken or name in own or keyword.iskeyword(name) or hasattr(builtins, name):
+            return True
+        if isinstance(scope.node, ast.Module):
+            return name in where.file.defined_names or bool(where.file.names(name))
+        return any(site.is_inside(scope) for site in where.file.names(name))
+
+    name, number = wanted, 1
+    while is_used(name):
+        number += 1
+        name = f"{wanted}_{number}"
+    return name
+
+
+def snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_")
+
+
+def spelling(file: File, dotted: str) -> tuple[str, list[Change]]:
+    """How the file writes a framework's name, and the import that it needs first, if any."""
+    package, _, name = dotted.rpartition(".")
+    imports = [each for each in file.tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
+    for statement in imports:
+        for alias in statement.names:
+            if isinstance(statement, ast.ImportFrom):
+                if canonical(f"{statement.module}.{alias.name}") == dotted:
+                    return alias.asname or alias.name, []
+            elif canonical(alias.name) == package and (alias.asname or "." not in alias.name):
+                return f"{alias.asname or alias.name}.{name}", []
+    usual = next(alias for alias, module in USUAL_IMPORTS.items() if module == package)
+    is_fragment = bool(file.names(usual)) and usual not in file.defined_names
+    if is_fragment:
+        return f"{usual}.{name}", []
+    code = f"import {package}" + (f" as {usual}" if usual != package else "")
+    futures = [each for each in imports if getattr(each, "module", "") == "__future__"]
+    if package == "functools" and imports[len(futures) :]:
+        return f"{usual}.{name}", [
+            Insert(Side.BEFORE, Site(file, imports[len(futures)]).span, code)
+        ]
+    leading = next(
+        (
+            a
+            for a, b in zip(file.tree.body, [*file.tree.body[1:], None], strict=True)
+            if a in imports and b not in imports
+        ),
+        None,
+    )
+    side, anchor = (Side.AFTER, leading) if leading else (Side.BEFORE, file.tree.body[0])
+    return f"{usual}.{name}", [Insert(side, Site(file, anchor).span, code)]
+
+
+def path_to(target: Thing, frame: Frame) -> str | None:
+    """An expression that gives the object in that frame, such as `self.model`."""
+    level: list[tuple[str, Value]] = []
+    scope: Scope | None = frame.scope
+    while scope is not None:
+        level += [(n, v) for n, v in scope.cells.items() if all(n != seen for seen, _ in level)]
+        scope = scope.parent
+    for _ in range(_PATH_DEPTH):
+        for path, value in level:
+            if identity(value) is target:
+                return path
+        level = [
+            (f"{path}[{name}]" if isinstance(value, Table) else f"{path}.{name}", inner)
+            for path, value in level
+            if isinstance(value, Instance | Table)
+            for name, inner in value.cells.items()
+        ]
+    return None
+
+
+def listed(names: Collection[str]) -> str:
+    quoted = [f"`{name}`" for name in dict.fromkeys(names)]
+    return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))

@@ -1,0 +1,82 @@
+"""Runs a forward pass again, after the change to its weights."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection
+
+from autodiff_fix.analysis.context import Frame, site_in
+from autodiff_fix.analysis.events import Write
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import leading_to
+from autodiff_fix.analysis.syntax import Site, names_read, names_written
+from autodiff_fix.analysis.torch.passes import Pass
+from autodiff_fix.analysis.values import Node
+from autodiff_fix.changes import Change, Insert, Move, Side
+from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.rules.repairs.naming import listed
+
+
+def recomputing_fix(facts: Facts, this: Pass, outdated: Collection[Node], since: int) -> Fix | None:
+    """Repeat the statements that made the outdated nodes, and what follows from them, after `since`."""
+    affected = leading_to(this.reach, outdated.__contains__)
+    old = sorted((node for node in affected if node.time < since), key=lambda node: node.time)
+    frames = this.event.context.frame.stack()
+    frame = next((f for f in frames if all(site_in(node, f) for node in old)), None)
+    if frame is None or not old:
+        return None
+    users = [node for node in affected if node.time > since and site_in(node, frame)]
+    first_use = min([*users, this.event], key=lambda each: each.time)
+    anchor = (site_in(first_use, frame) or first_use.site).statement
+    made_at = {(site_in(node, frame) or node.site).statement: node.time for node in reversed(old)}
+    statements = sorted(made_at, key=made_at.__getitem__)
+    if anchor in statements or not all(
+        isinstance(s.node, ast.Assign | ast.AugAssign) for s in statements
+    ):
+        return None
+    if not _inputs_are_unchanged(this, frame, made_at, statements, first_use.time):
+        return None
+    changes: list[Change]
+    if _can_move(statements, anchor):
+        changes = [Move(each.span, Side.BEFORE, anchor.span) for each in statements]
+    else:
+        changes = [Insert(Side.BEFORE, anchor.span, "\n".join(each.code for each in statements))]
+    names = [
+        each.at(target).text
+        for each in statements[-1:]
+        for target in getattr(each.node, "targets", [getattr(each.node, "target", each.node)])
+    ]
+    description = f"compute {listed(names)} with the new weights, just before line {anchor.line}"
+    return Fix(description, Safety.UNSAFE, tuple(changes), changes_results=True)
+
+
+def _inputs_are_unchanged(
+    this: Pass, frame: Frame, made_at: dict[Site, int], statements: list[Site], until: int
+) -> bool:
+    renewed: set[str] = set()
+    for statement in statements:
+        inputs = names_read(statement.node) - renewed
+        for write in this.run.all(Write):
+            if (
+                write.owner is frame.scope
+                and made_at[statement] < write.time < until
+                and write.name in inputs
+            ):
+                return False
+        renewed |= names_written(statement.node)
+    return True
+
+
+def _can_move(statements: list[Site], anchor: Site) -> bool:
+    block = anchor.block
+    if not all(each.node in block and each.line < anchor.line for each in statements):
+        return False
+    written = {name for each in statements for name in names_written(each.node)}
+    moved = {each.node for each in statements}
+    between = [s for s in block if statements[0].line < s.lineno < anchor.line and s not in moved]
+    is_plain = all(
+        isinstance(t, ast.Name | ast.Tuple)
+        for s in statements
+        for t in getattr(s.node, "targets", ())
+    )
+    return is_plain and not any(written & names_read(each) for each in between)

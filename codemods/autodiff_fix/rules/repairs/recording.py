@@ -1,0 +1,224 @@
+"""Gets the missing part of a target onto its tape."""
+
+from __future__ import annotations
+
+import ast
+
+from autodiff_fix.analysis.context import site_in
+from autodiff_fix.analysis.events import Write
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import Site, is_path, names_read, names_written
+from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in
+from autodiff_fix.analysis.values import Kind, Node, Op
+from autodiff_fix.changes import Change, Insert, Move, Replace, Side
+from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.rules.repairs.naming import listed, unused_name
+
+_SIMPLE = (ast.Assign, ast.AugAssign, ast.AnnAssign)
+
+
+def place_of(gap: Gap) -> Site:
+    if gap.cause is Cause.UNWATCHED:
+        return _spelled(gap, gap.nodes[0]) or gap.query.sources_site or gap.query.site
+    if gap.cause in (Cause.AFTER_BLOCK, Cause.BEFORE_BLOCK):
+        node = next((each for each in gap.nodes if each.holder), gap.nodes[0])
+        return site_in(node, gap.life.enters[0].context.frame) or node.site
+    return gap.nodes[0].site
+
+
+def recording_fix(facts: Facts, gap: Gap) -> Fix | None:
+    if gap.cause is Cause.PREDICT:
+        return _calling_the_model(facts, gap)
+    block = gap.life.block
+    if block is None or not isinstance(block.node, ast.With):
+        return None
+    first, last = block.at(block.node.body[0]), block.at(block.node.body[-1])
+    match gap.cause:
+        case Cause.AFTER_BLOCK:
+            return _moving_back(gap, block, last)
+        case Cause.BEFORE_BLOCK:
+            return _moving_forward(gap, block, first)
+        case Cause.UNWATCHED:
+            return _watching(gap, block, first)
+    return None
+
+
+def _statements_of(gap: Gap, block: Site) -> list[Site] | None:
+    """The statements, beside the block, that make the gap's nodes."""
+    frame = gap.life.enters[0].context.frame
+    found = [(site := site_in(node, frame)) and site.beside(block) for node in gap.nodes]
+    return (
+        None if None in found else sorted(set(filter(None, found)), key=lambda each: each.position)
+    )
+
+
+def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
+    query, statements = gap.query, _statements_of(gap, block)
+    asked = query.site.beside(block)
+    if (
+        statements is None
+        or asked is None
+        or query.context.frame is not gap.life.enters[0].context.frame
+    ):
+        return None
+    siblings = [block.at(each) for each in block.block]
+    between = siblings[siblings.index(block) + 1 : siblings.index(asked)]
+    target = query.target_site
+    is_inline = asked in statements
+    if is_inline and (
+        target is None
+        or query.site.statement != asked
+        or query.context.rounds != gap.life.enters[0].context.rounds
+    ):
+        return None
+    # What those statements need moves with them. The rest stays, if the order does not matter.
+    needed = names_read(target.node) if is_inline and target else set()
+    moved: list[Site] = []
+    for statement in reversed(between):
+        if statement in statements or needed & names_written(statement.node):
+            moved.insert(0, statement)
+            needed |= names_read(statement.node)
+    for stays in (each for each in between if each not in moved):
+        overtaking = [each for each in moved if each.position > stays.position]
+        if any(
+            names_written(each.node) & (names_read(stays.node) | names_written(stays.node))
+            for each in overtaking
+        ):
+            return None
+        if (
+            (overtaking or is_inline)
+            and not isinstance(stays.node, _SIMPLE)
+            and not _is_print(stays)
+        ):
+            return None
+    if not all(
+        isinstance(each.node, _SIMPLE) and gap.life.name not in names_read(each.node)
+        for each in moved
+    ):
+        return None
+    changes: list[Change] = [Move(each.span, Side.AFTER, last.span) for each in moved]
+    if is_inline and target:
+        name = unused_name("loss", block)
+        name = name if name == "loss" else unused_name("target", block)
+        changes += [
+            Insert(Side.AFTER, last.span, f"{name} = {target.code}"),
+            Replace(target.span, name),
+        ]
+    description = f"compute `{(target or asked).text}` inside the `with` block"
+    # A model that is called out there may be a fixed target.
+    is_safe = not any(_applies_model(gap, each) for each in moved)
+    return Fix(description, Safety.SAFE if is_safe else Safety.UNSAFE, tuple(changes), True)
+
+
+def _is_print(statement: Site) -> bool:
+    return statement.code.startswith(("print(", "tf.print("))
+
+
+def _applies_model(gap: Gap, statement: Site) -> bool:
+    frame = gap.life.enters[0].context.frame
+    start, end = gap.life.enters[0].time, gap.query.time
+    return any(
+        node.op == Op.NETWORK
+        and start < node.time < end
+        and node not in gap.nodes
+        and (site := site_in(node, frame))
+        and site.is_inside(statement)
+        for node in gap.life.run.nodes
+    )
+
+
+def _moving_forward(gap: Gap, block: Site, first: Site) -> Fix | None:
+    statements = _statements_of(gap, block)
+    if not statements or not all(isinstance(each.node, _SIMPLE) for each in statements):
+        return None
+    siblings = [block.at(each) for each in block.block]
+    stay = [
+        e
+        for e in siblings[siblings.index(statements[0]) : siblings.index(block)]
+        if e not in statements
+    ]
+    written = {name for each in statements for name in names_written(each.node)}
+    read = {name for each in statements for name in names_read(each.node)}
+    if any(
+        written & names_read(each.node) or (written | read) & names_written(each.node)
+        for each in stay
+    ):
+        return None
+    changes = tuple(Move(each.span, Side.BEFORE, first.span) for each in statements)
+    return Fix(
+        f"move `{place_of(gap).text}` into the `with` block, so that it is trained",
+        Safety.UNSAFE,
+        changes,
+        True,
+    )
+
+
+def _spelled(gap: Gap, source: Node) -> Site | None:
+    """The source as the query names it."""
+    sources = gap.query.sources_site
+    if sources is None:
+        return None
+    if len(gap.query.sources) == 1 and is_path(sources.node):
+        return sources
+    elements = getattr(sources.node, "elts", ())
+    if len(elements) != len(gap.query.sources):
+        return None
+    site = sources.at(elements[gap.query.sources.index(source)])
+    return site if is_path(site.node) else None
+
+
+def _watching(gap: Gap, block: Site, first: Site) -> Fix | None:
+    life, enter = gap.life, gap.life.enters[0]
+    sites = [_spelled(gap, node) for node in gap.nodes]
+    if gap.query.context.frame is not enter.context.frame or not all(sites) or not life.stores:
+        return None
+    changes = []
+    for site in filter(None, sites):
+        writes = [
+            w
+            for w in life.run.all(Write)
+            if enter.time < w.time < gap.query.time
+            and w.context.frame is enter.context.frame
+            and w.name in names_read(site.node) | {getattr(site.node, "attr", "")}
+        ]
+        code = f"{life.stores[0].site.code}.watch({site.code})"
+        if not writes:
+            changes.append(Insert(Side.BEFORE, first.span, code))
+        elif (statement := writes[-1].site.statement).node in first.block:
+            changes.append(Insert(Side.AFTER, statement.span, code))
+        else:
+            return None
+    return Fix(
+        f"watch {listed([site.text for site in sites if site])}", Safety.SAFE, tuple(changes), True
+    )
+
+
+def _calling_the_model(facts: Facts, gap: Gap) -> Fix | None:
+    site = gap.nodes[0].site
+    call = site.node
+    if (
+        len(gap.nodes) != 1
+        or not isinstance(call, ast.Call)
+        or not isinstance(call.func, ast.Attribute)
+    ):
+        return None
+    if len(call.args) != 1 or {each.arg for each in call.keywords} - {"verbose", "batch_size"}:
+        return None
+    results = set(facts.nodes_at[call])
+    at_fault = {node for each in gaps_in(facts).values() for node in each.nodes}
+    # An array has methods, and goes into functions, that a tensor does not.
+    as_array = any(
+        node.op != Op.USE
+        and node.kind is Kind.ARRAY
+        and node.op not in ("add", "sub", "mul", "div", "pow", "neg")
+        for node in gap.life.run.nodes
+        if any(parent.origin in results for _, parent in node.parents)
+    )
+    code = f"{site.at(call.func.value).code}({site.at(call.args[0]).code}, training=False)"
+    is_safe = results <= at_fault and not as_array
+    return Fix(
+        f"call `{code}`, which gives a tensor",
+        Safety.SAFE if is_safe else Safety.UNSAFE,
+        (Replace(site.span, code),),
+        True,
+    )

@@ -1,0 +1,148 @@
+"""Cuts carried state after the backward pass of its round."""
+
+from __future__ import annotations
+
+import ast
+
+from autodiff_fix.analysis.context import Frame, site_in
+from autodiff_fix.analysis.events import Access, Step, Write
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import LOOPS, Site, is_path, names_written
+from autodiff_fix.analysis.torch.carrying import Carried
+from autodiff_fix.analysis.torch.conflicts import Conflict
+from autodiff_fix.analysis.torch.cuts import is_one_tensor
+from autodiff_fix.analysis.torch.passes import passes_of
+from autodiff_fix.analysis.values import Items, Kind, Node, Op, Scope, Table, Thing, Value
+from autodiff_fix.changes import Insert, Move, Side
+from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.rules.repairs.naming import listed, path_to
+
+
+def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | None:
+    if carried.is_sum:
+        return _restarting_fix(carried)
+    if not carried.stores or not all(isinstance(store, Write) for store in carried.stores):
+        return None
+    for frame in conflict.first.event.context.frame.stack():
+        paths = [_path(store, frame) for store in carried.stores]
+        anchor = _anchor(facts, conflict, carried, frame) if all(paths) else None
+        if anchor:
+            cuts = [
+                _detached(facts, path or "", s.value)
+                for path, s in zip(paths, carried.stores, strict=True)
+            ]
+            if not all(cuts):
+                return None
+            lines = sorted({f"{path} = {cut}" for path, cut in zip(paths, cuts, strict=True)})
+            description = f"detach {listed([p or '' for p in paths])} after the backward pass, keeping its value"
+            return Fix(
+                description, Safety.SAFE, (Insert(Side.AFTER, anchor.span, "\n".join(lines)),)
+            )
+        if frame is carried.loop.frame:
+            break
+    return None
+
+
+def _path(store: Access, frame: Frame) -> str | None:
+    if store.context.frame is frame and is_path(store.site.node):
+        return store.site.code
+    if isinstance(store.owner, Scope):
+        return store.name if store.owner is frame.scope else None
+    owner = path_to(store.owner, frame)
+    if owner is None or isinstance(store.owner, Items):
+        return None
+    return f"{owner}[{store.name}]" if isinstance(store.owner, Table) else f"{owner}.{store.name}"
+
+
+def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) -> Site | None:
+    """The statement after which the state has been stored and the round's passes are over."""
+    loop, first = carried.loop, conflict.first
+    this_round = first.event.context.round_of(loop)
+    shared = set(conflict.shared)
+    passes = [
+        each.event
+        for each in passes_of(facts)
+        if each.event.context.round_of(loop) == this_round and not shared.isdisjoint(each.reach)
+    ]
+    happenings: list[Thing] = [*passes, *carried.stores]
+    sites = {each: site_in(each, frame) for each in happenings}
+    last = max(happenings, key=lambda each: each.time)
+    if any(site is None for each, site in sites.items() if each in passes or each is last):
+        return None
+    anchor = (sites[last] or last.site).statement
+    # Passes in the arms of a branch are all followed by what follows the branch.
+    while last in passes and not all((sites[p] or p.site).beside(anchor) for p in passes):
+        anchor = anchor.parent.statement
+        if anchor.node is loop.site.node or not isinstance(
+            anchor.node, ast.If | ast.With | ast.Try
+        ):
+            return None
+    is_stored = all(facts.conditions.implies(last.guard, store.guard) for store in carried.stores)
+    if not is_stored or isinstance(anchor.node, ast.Return) or isinstance(anchor.node, LOOPS):
+        return None
+    for step in first.run.all(Step):
+        site = site_in(step, frame) if step.context.round_of(loop) == this_round else None
+        later = site and site.statement
+        if (
+            later
+            and step.time > last.time
+            and later.node in anchor.block
+            and _is_straight(anchor, later)
+        ):
+            anchor = later
+    return anchor
+
+
+def _is_straight(start: Site, end: Site) -> bool:
+    block = start.block
+    between = block[block.index(start.node) + 1 : block.index(end.node) + 1]  # type: ignore[arg-type]
+    return bool(between) and all(isinstance(each, ast.Expr) for each in between)
+
+
+def _detached(facts: Facts, code: str, value: Value, depth: int = 0) -> str | None:
+    part = ("part", "piece")[min(depth, 1)]
+    if isinstance(value, Node):
+        is_unseen = value.kind is Kind.UNKNOWN and value.origin.op in (
+            Op.CALL,
+            Op.ELEMENT,
+            Op.NETWORK,
+            Op.PART,
+        )
+        if is_unseen:
+            several = f"tuple({part}.detach() for {part} in {code})"
+            return f"{several} if isinstance({code}, tuple) else {code}.detach()"
+        return f"{code}.detach()" if is_one_tensor(facts, value) else None
+    if not isinstance(value, Items | Table) or depth > 1:
+        return None
+    entries = (
+        [e for _, e in value.entries] if isinstance(value, Items) else list(value.cells.values())
+    )
+    inner = {_detached(facts, part, entry, depth + 1) for entry in entries}
+    each = inner.pop() if len(inner) == 1 else None
+    if each is None:
+        return None
+    if isinstance(value, Table):
+        return f"{{key: {each} for key, {part} in {code}.items()}}"
+    return (
+        f"tuple({each} for {part} in {code})"
+        if value.type_name == "tuple"
+        else f"[{each} for {part} in {code}]"
+    )
+
+
+def _restarting_fix(carried: Carried) -> Fix | None:
+    loop = carried.loop.site
+    if len(carried.stores) != 1 or not isinstance(loop.node, LOOPS):
+        return None
+    name, block = carried.stores[0].name, loop.block
+    earlier = [each for each in block[: block.index(loop.node)] if name in names_written(each)]
+    if (
+        not earlier
+        or not isinstance(earlier[-1], ast.Assign)
+        or names_written(earlier[-1]) != {name}
+    ):
+        return None
+    move = Move(loop.at(earlier[-1]).span, Side.BEFORE, loop.at(loop.node.body[0]).span)
+    return Fix(
+        f"start `{name}` afresh in each round, which also changes its value", Safety.UNSAFE, (move,)
+    )

@@ -1,0 +1,128 @@
+"""`retain_graph=True` is needless, or hides a missing detach.
+
+PyTorch's error message suggests the flag, so it is often added to silence a second backward pass.
+The graph then stays in memory and is walked again. Worse, one loss may now train the other's
+network, or a recurrent state may be differentiated through weights that have since changed.
+
+```diff
+-disc_loss = bce(disc(fake), zeros)
+-disc_loss.backward(retain_graph=True)
++disc_loss = bce(disc(fake.detach()), zeros)
++disc_loss.backward()
+```
+
+The flag is left alone where a later pass needs the graph, where `create_graph` is set, and where
+the graph goes to code that is out of sight.
+
+Fix safety: safe. The flag goes together with the repair that `second-backward` or `carried-state`
+would make, and the fix says so if that changes what the program computes.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import Site, is_true
+from autodiff_fix.analysis.torch.carrying import carried_by
+from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
+from autodiff_fix.analysis.torch.passes import Pass, passes_of
+from autodiff_fix.analysis.torch.retention import may_be_needed_unseen
+from autodiff_fix.analysis.torch.staleness import stale_in
+from autodiff_fix.changes import Change, RemoveArgument, Replace
+from autodiff_fix.findings import Finding, Fix, Reference, Safety
+from autodiff_fix.rules.repairs import passes
+from autodiff_fix.rules.repairs.truncation import truncating_fix
+
+RULE = "retain-graph"
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    by_flag: dict[Site, list[Pass]] = defaultdict(list)
+    for each in passes_of(facts):
+        if (flag := each.event.retain_argument) and is_true(flag.node):
+            by_flag[flag].append(each)
+    following: dict[Pass, list[Conflict]] = defaultdict(list)
+    for conflict in conflicts_in(facts):
+        following[conflict.first].append(conflict)
+    # There the flag was an attempt at another fault, which comes first.
+    troubled = {
+        this.run for this, stale in stale_in(facts).items() if any(s.certain for s in stale)
+    }
+    for flag, retaining in by_flag.items():
+        conflicts = [conflict for each in retaining for conflict in following[each]]
+        if all(map(_is_avoidable, conflicts)) and not any(
+            may_be_needed_unseen(facts, p) for p in retaining
+        ):
+            if conflicts:
+                yield _hidden(facts, flag, conflicts)
+            elif retaining[0].run not in troubled:
+                yield _needless(flag, retaining[0])
+
+
+def _is_avoidable(conflict: Conflict) -> bool:
+    if conflict.remedy is Remedy.TRUNCATE:
+        return bool(conflict.stale)  # With no step in between, it is backpropagation through time.
+    return conflict.certain and conflict.remedy in (Remedy.DETACH, Remedy.LABEL)
+
+
+def _removal(flag: Site, this: Pass) -> Change:
+    call = this.event.site
+    is_followed = flag.node in getattr(call.node, "args", ())[:-1]
+    return Replace(flag.span, "False") if is_followed else RemoveArgument(call.span, flag.span)
+
+
+def _needless(flag: Site, this: Pass) -> Finding:
+    return Finding(
+        rule=RULE,
+        at=flag.span,
+        message=f"the graph of `{passes.loss_name(this)}` is retained, but no later pass uses it",
+        why="its saved tensors stay in memory while the next forward pass makes its own.",
+        label="keeps the graph for nothing",
+        fix=Fix("remove `retain_graph=True`", Safety.SAFE, (_removal(flag, this),)),
+        reference=Reference.AS_IS,
+    )
+
+
+def _hidden(facts: Facts, flag: Site, conflicts: list[Conflict]) -> Finding:
+    conflict = conflicts[0]
+    network = passes.callee_name(passes.forward_call(facts, conflict.shared, conflict.second))
+    is_carried = conflict.remedy is Remedy.TRUNCATE
+    changes_results = any(each.remedy is not Remedy.DETACH or each.leaks for each in conflicts)
+    if conflict.remedy is not Remedy.DETACH:
+        why = f"each pass goes back through `{network}` as it was before the weights changed."
+    elif changes_results:
+        why = f"`{passes.loss_name(conflict.parted[-1])}` now adds its gradient to the update of `{network}`."
+    else:
+        why = f"a pass through `{network}` is computed and then thrown away."
+    repairs = [
+        truncating_fix(facts, each, carried_by(facts, each))
+        if each.remedy is Remedy.TRUNCATE
+        else passes.detaching_fix(each)
+        for each in conflicts
+    ]
+    fix = None
+    if repairs[0] and all(repairs):
+        changes = dict.fromkeys(change for each in repairs if each for change in each.changes)
+        is_safe = all(each and each.safety is Safety.SAFE for each in repairs)
+        fix = replace(
+            repairs[0],
+            description=f"remove the flag, and {repairs[0].description}",
+            safety=Safety.SAFE if is_safe else Safety.UNSAFE,
+            changes=(*changes, _removal(flag, conflict.first)),
+            changes_results=changes_results,
+        )
+    notes = passes.sharing_notes(facts, conflict, "", "this pass goes through it again")
+    return Finding(
+        rule=RULE,
+        at=flag.span,
+        message=f"`retain_graph=True` hides a missing detach of what `{network}` gives",
+        why=why + passes.eval_remark(facts, conflict),
+        label="silences the error",
+        notes=tuple(note for note in notes if note.text),
+        advice=f"detach what `{network}` gives before it is used again, and remove the flag",
+        fix=fix,
+        reference=Reference.TRUNCATION if is_carried else passes.reference_of(conflict),
+    )

@@ -1,0 +1,166 @@
+"""A persistent tape is kept alive, grows, or need not be persistent.
+
+A persistent tape holds every activation that it recorded for as long as it lives. That is for ever
+at the top level of a script or notebook, and until the function returns in a function that goes on
+to train. Entered again and again, it keeps every round.
+
+```diff
+ fit_grads = tape.gradient(fit, weights)
+ smooth_grads = tape.gradient(smooth, weights)
++del tape
+```
+
+A tape that is asked once loses its `persistent=True`. One that serves a set-up and many rounds is
+rewritten as `tape-reentry` does. A local tape that dies when its function returns is not reported.
+
+Fix safety: safe, since no number changes. A tape that a closure, a generator or another module may
+still use is left alone.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from autodiff_fix.analysis.context import Loop, loop_between
+from autodiff_fix.analysis.events import Enter
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import Site, argument, is_true
+from autodiff_fix.analysis.tensorflow.coverage import forgotten_by
+from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site
+from autodiff_fix.changes import Change, Insert, RemoveArgument, Replace, Side
+from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
+from autodiff_fix.rules.repairs import tapes
+from autodiff_fix.rules.repairs.chain_rule import chain_rule_fix
+
+RULE = "tape-release"
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for site, lives in lives_by_site(facts).items():
+        flag = argument(site.node, 0, "persistent")
+        if flag is None or not is_true(flag) or not any(life.queries for life in lives):
+            continue
+        finding = _growing(facts, lives)
+        if not any(life.escapes for life in lives) and not _is_imported(facts, lives[0]):
+            finding = finding or _needless(site, site.at(flag), lives) or _kept(site, lives)
+        if finding:
+            yield finding
+
+
+def _is_imported(facts: Facts, life: Life) -> bool:
+    """Whether another module names this module's tape."""
+    home = life.tape.site.file
+    if life.tape.context.frame.function:
+        return False
+    importers = (
+        file for file in facts.files if file is not home and home.path.stem in file.source.text
+    )
+    return any(life.name in file.defined_names or file.attributes(life.name) for file in importers)
+
+
+def _growing(facts: Facts, lives: list[Life]) -> Finding | None:
+    for life in lives:
+        found = None if life.resets or life.tape.context.trace else _second_round(life)
+        if found is None:
+            continue
+        enter, loop = found
+        query = next((each for each in life.queries if each.time > enter.time), None)
+        shared = forgotten_by(facts, life, query, enter) if query else None
+        return Finding(
+            rule=RULE,
+            at=enter.site.span,
+            message=f"`{life.name}` is persistent and grows with every round",
+            why="a persistent tape keeps what each round records, until the tape itself goes.",
+            label="adds to the same tape",
+            notes=(
+                Note(life.tape.site.span, "made once"),
+                Note(loop.site.heading, "for all rounds of this loop"),
+            ),
+            advice="make a new tape in each round",
+            fix=chain_rule_fix(shared) if shared else None,
+            reference=Reference.AS_IS,
+        )
+    return None
+
+
+def _second_round(life: Life) -> tuple[Enter, Loop] | None:
+    for before, after in zip(life.enters, life.enters[1:], strict=False):
+        loop = loop_between(before, after)
+        asks = loop and any(query.context.round_of(loop) is not None for query in life.queries)
+        if loop and asks and not loop.unrolled and life.both_run(before, after):
+            return after, loop
+    return None
+
+
+def _needless(site: Site, flag: Site, lives: list[Life]) -> Finding | None:
+    life, uses = lives[0], lives[0].uses
+    if uses is None or not all(_is_asked_once(each) for each in lives):
+        return None
+    seen = {event.site.node for event in (*life.queries, *life.watches)}
+    if not all(
+        use.parent.parent.node in seen or isinstance(use.parent.node, ast.Delete) for use in uses
+    ):
+        return None
+    query = life.queries[0].site
+    if query.scope != site.scope or any(
+        isinstance(e.node, ast.GeneratorExp) for e in query.ancestors()
+    ):
+        return None
+    is_followed = flag.node in getattr(site.node, "args", ())[:-1]
+    change: Change = (
+        Replace(flag.span, "False") if is_followed else RemoveArgument(site.span, flag.span)
+    )
+    return Finding(
+        rule=RULE,
+        at=site.span,
+        message=f"`{life.name}` is persistent, but is asked only once",
+        why="its activations outlive the backward pass for nothing.",
+        label="need not be persistent",
+        notes=(Note(query.span, "its only use"),),
+        fix=Fix("remove `persistent=True`", Safety.SAFE, (change,)),
+        reference=Reference.AS_IS,
+    )
+
+
+def _is_asked_once(life: Life) -> bool:
+    if len(life.queries) != 1 or len(life.enters) != 1:
+        return False
+    query = life.queries[0]
+    is_outside = life.tape not in query.context.tapes
+    return (
+        is_outside
+        and query.asks_repeatedly is False
+        and query.context.rounds == life.tape.context.rounds
+    )
+
+
+def _kept(site: Site, lives: list[Life]) -> Finding | None:
+    life, last = lives[0], tapes.last_use(lives)
+    if last is None or life.tape.context.trace or not life.queries:
+        return None
+    frame, done = life.tape.context.frame, life.queries[-1].time
+    # In a function, only more recording makes the wait for its return matter.
+    goes_on = any(
+        done < enter.time < frame.ended
+        and enter.site.statement != life.block
+        and enter.context.rounds[: len(life.tape.context.rounds)] == life.tape.context.rounds
+        and len(enter.context.rounds) > len(life.tape.context.rounds)
+        for enter in life.run.all(Enter)
+    )
+    if frame.function and not goes_on:
+        return None
+    return Finding(
+        rule=RULE,
+        at=site.span,
+        message=f"`{life.name}` is persistent and stays alive after its last use",
+        why="it holds all that it recorded until it is deleted.",
+        label="never released",
+        notes=(Note(life.queries[-1].site.span, "its last use"),),
+        fix=Fix(
+            f"delete `{life.name}` after its last use",
+            Safety.SAFE,
+            (Insert(Side.AFTER, last.span, f"del {life.name}"),),
+        ),
+        reference=Reference.AS_IS,
+    )

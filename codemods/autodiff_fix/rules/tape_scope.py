@@ -1,0 +1,140 @@
+"""Part of the target is computed off the tape, or a source is not watched.
+
+A tape knows only the TensorFlow operations that ran inside its block, on trainable variables and
+watched tensors. For everything else `gradient` returns `None`, or silently leaves a part out.
+
+| what happened | repair |
+|---|---|
+| the loss is finished after the block, or in the `gradient` call | move it in |
+| the source is a plain tensor | `tape.watch` it |
+| `model.predict` gives a NumPy array | call the model |
+| Keras 3 weights are passed to `watch`, which raises | drop the call; they are watched anyway |
+| a forward call comes before the block | move it in (unsafe) |
+| a term goes through NumPy, or a value through `Variable.assign` | reported |
+
+```diff
+ with tf.GradientTape() as tape:
+     logits = model(x)
+-loss = cross_entropy(y, logits)
++    loss = cross_entropy(y, logits)
+ grads = tape.gradient(loss, model.trainable_variables)
+```
+
+Fix safety: safe for the first four, since what the target visibly depends on was meant to be on
+the tape. A forward call before the block may have been meant to stay frozen. Targets that are
+computed outside on purpose, and `tf.stop_gradient`, are not reported.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from autodiff_fix.analysis.events import Watch
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in
+from autodiff_fix.analysis.tensorflow.tapes import Life, lives_in
+from autodiff_fix.analysis.values import Model, Op
+from autodiff_fix.changes import Remove
+from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
+from autodiff_fix.rules.repairs import recording
+
+RULE = "tape-scope"
+
+# For each cause: the message, the reason and the advice.
+_WORDS = {
+    Cause.AFTER_BLOCK: (
+        "`{code}` is computed after `{tape}` has stopped recording",
+        "the tape never saw the target, so every gradient is `None`.",
+        "compute `{code}` inside the `with` block",
+    ),
+    Cause.BEFORE_BLOCK: (
+        "`{code}` is computed before `{tape}` starts recording",
+        "its weights are among the sources, and get no gradient.",
+        "move `{code}` into the `with` block, or take its weights out of the sources",
+    ),
+    Cause.HOST: (
+        "`{code}` leaves TensorFlow, so `{tape}` loses what follows from it",
+        "the value counts in the target, but not in its gradient.",
+        "compute what follows from `{code}` with TensorFlow operations",
+    ),
+    Cause.PREDICT: (
+        "`{code}` gives a NumPy array, which `{tape}` cannot differentiate",
+        "the target has no path to that model's weights.",
+        "call the model itself",
+    ),
+    Cause.ASSIGN: (
+        "`{tape}` does not record `{code}`",
+        "what is read back from the variable has no path to what was assigned.",
+        "go on with the assigned value itself, not with the variable",
+    ),
+    Cause.UNWATCHED: (
+        "`{tape}` does not watch `{code}`",
+        "a tape watches trainable variables by itself, and nothing else, so the gradient is `None`.",
+        "call `{tape}.watch({code})` before `{code}` is used in the block",
+    ),
+}
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for gap in gaps_in(facts).values():
+        yield _finding(facts, gap)
+    for life in lives_in(facts):
+        for watch in life.watches:
+            if _has_keras_weights(watch) and not watch.context.excuse and facts.keras_version == 3:
+                yield _keras_watch(life, watch)
+
+
+def _finding(facts: Facts, gap: Gap) -> Finding:
+    at = recording.place_of(gap)
+    message, why, advice = (
+        each.format(code=at.text, tape=gap.life.name) for each in _WORDS[gap.cause]
+    )
+    asked = gap.query.site
+    notes = [Note(gap.life.enters[0].site.span, "records only its own block")]
+    if not at.is_inside(asked):
+        notes.append(Note(asked.span, "gives `None`" if gap.is_total else "silently misses a part"))
+    return Finding(
+        rule=RULE,
+        at=at.span,
+        message=message,
+        why=why,
+        label="not on the tape",
+        notes=tuple(notes),
+        advice=advice,
+        fix=recording.recording_fix(facts, gap),
+        reference=Reference.CONNECTED,
+    )
+
+
+def _has_keras_weights(watch: Watch) -> bool:
+    origins = [node.origin for node in watch.watched]
+    return any(
+        o.op in (Op.WEIGHTS, Op.WEIGHT) and isinstance(o.holder, Model) and o.holder.is_keras
+        for o in origins
+    )
+
+
+def _keras_watch(life: Life, watch: Watch) -> Finding:
+    statement = watch.site.statement
+    is_redundant = life.tape.watches_variables is True and all(
+        "trainable_" in node.origin.site.code and "non_" not in node.origin.site.code
+        for node in watch.watched
+    )
+    fix = None
+    if is_redundant and isinstance(statement.node, ast.Expr) and watch.site.parent == statement:
+        fix = Fix(
+            "drop the call, since trainable weights are watched anyway",
+            Safety.SAFE,
+            (Remove(statement.span),),
+        )
+    return Finding(
+        rule=RULE,
+        at=watch.site.span,
+        message=f"`{life.name}.watch` is given Keras 3 weights",
+        why="they are not `tf.Variable` objects, as they were in Keras 2.",
+        label='raises "not tf.Tensor or tf.Variable"',
+        advice="watch each weight's `.value`, or set `keras-version = 2` if that is what runs",
+        fix=fix,
+        reference=Reference.CONNECTED,
+    )
