@@ -102,7 +102,7 @@ class _Entries:
             return
         with machine.undone_afterwards():
             with _new_run(machine, self._runs, is_open=True):
-                made = definitions.instantiate(
+                made = machine.instances.get(cls) or definitions.instantiate(
                     machine, cls, Call(site, is_open=True), imagined=True
                 )
                 self._forget_settings(made, methods)
@@ -142,11 +142,15 @@ class _Entries:
         for name in sorted(self._assigned_later(methods)):
             value = made.cells.get(name)
             if isinstance(value, Const):
-                made.cells[name] = attributes.unknown_part(machine, made, name, made.site)
+                machine.store(
+                    made, name, attributes.unknown_part(machine, made, name, made.site), made.site
+                )
             elif isinstance(value, Items):
-                value.exact = False
+                machine.change(value, "exact", False)
             elif isinstance(value, Table):
-                value.others += ((ALWAYS, machine.unknown(made.site)),)
+                machine.change(
+                    value, "others", (*value.others, (ALWAYS, machine.unknown(made.site)))
+                )
 
     def _run_inner_functions(self) -> None:
         """Closures that were defined and handed on, or returned, but never called."""

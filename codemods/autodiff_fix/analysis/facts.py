@@ -85,7 +85,7 @@ class Facts:
         calls = []
         for mention in (site for name in sorted(names) for site in self.mentions(name)):
             call = mention.parent
-            if isinstance(mention.node, ast.Name) and (is_method or self._is_binding(mention)):
+            if (isinstance(mention.node, ast.Name) and is_method) or self._is_binding(mention):
                 continue
             callees = self.callees(call) if getattr(call.node, "func", None) is mention.node else []
             if not callees or any(_is_unknown(callee) for callee in callees):

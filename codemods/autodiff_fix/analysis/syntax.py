@@ -69,6 +69,10 @@ class Site:
     def at(self, node: ast.AST) -> Site:
         return Site(self.file, node)
 
+    def child(self, field: str, index: int | None = None) -> Site:
+        node = getattr(self.node, field)
+        return Site(self.file, node if index is None else node[index])
+
     @property
     def line(self) -> int:
         return int(getattr(self.node, "lineno", 1))

@@ -98,6 +98,7 @@ class Op:
     DISTRIBUTION = "<distribution>"
     INPUT = "<input>"
     DATA = "<data>"
+    WITH_INDICES = "<values and indices>"
     PLAIN = "<plain>"
 
 

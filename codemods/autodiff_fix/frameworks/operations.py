@@ -28,16 +28,17 @@ NOT_DIFFERENTIABLE = words("""
     new_zeros new_ones new_empty new_full new indices shape size rank sequence_mask
 """)
 
-RETURNS_SEVERAL = words("split chunk unbind unstack topk top_k sort svd qr eig eigh moments")
-# These return values and indices when they are given a dimension.
-RETURNS_PAIR_ALONG_AXIS = words("max min median mode topk sort kthvalue")
+RETURNS_SEVERAL = words("split chunk unbind unstack sort svd qr eig eigh moments var_mean std_mean")
+RETURNS_INDICES = words("topk top_k mode kthvalue")
+RETURNS_INDICES_ALONG_AXIS = words("max min median sort")
 
 TENSOR_METHODS = (
     SAVES_NOTHING
     | SCALINGS
     | NOT_DIFFERENTIABLE
     | RETURNS_SEVERAL
-    | RETURNS_PAIR_ALONG_AXIS
+    | RETURNS_INDICES_ALONG_AXIS
+    | words("topk")
     | LOG_PROBABILITIES
     | words("""
         abs pow square sqrt rsqrt exp log1p log2 log10 sin cos tanh sigmoid relu softmax clamp clip

@@ -40,6 +40,7 @@ def edits(document: Document, changes: Sequence[Change]) -> Iterator[Edit]:
     # What follows an inner statement comes before what follows the statement around it.
     for (span, side), pieces in sorted(added.items(), key=lambda entry: -entry[0][0].column):
         anchor = document.find(span, ast.stmt)
+        side = Side.BEFORE if span in leaving else side
         yield from _insertion(document, anchor, side, "\n".join(pieces), unfolded)
 
 

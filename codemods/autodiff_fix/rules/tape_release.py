@@ -43,7 +43,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         finding = _growing(facts, lives)
         if not any(life.escapes for life in lives) and not _is_imported(facts, lives[0]):
-            finding = finding or _needless(site, site.at(flag), lives) or _kept(site, lives)
+            finding = finding or _needless(site, site.at(flag), lives) or _kept(facts, site, lives)
         if finding:
             yield finding
 
@@ -135,8 +135,8 @@ def _is_asked_once(life: Life) -> bool:
     )
 
 
-def _kept(site: Site, lives: list[Life]) -> Finding | None:
-    life, last = lives[0], tapes.last_use(lives)
+def _kept(facts: Facts, site: Site, lives: list[Life]) -> Finding | None:
+    life, last = lives[0], tapes.last_use(lives) or _last_use_of_attribute(facts, lives)
     if last is None or life.tape.context.trace or not life.queries:
         return None
     frame, done = life.tape.context.frame, life.queries[-1].time
@@ -148,7 +148,7 @@ def _kept(site: Site, lives: list[Life]) -> Finding | None:
         and len(enter.context.rounds) > len(life.tape.context.rounds)
         for enter in life.run.all(Enter)
     )
-    if frame.function and not goes_on:
+    if frame.function and life.variable and not goes_on:
         return None
     return Finding(
         rule=RULE,
@@ -164,3 +164,25 @@ def _kept(site: Site, lives: list[Life]) -> Finding | None:
         ),
         reference=Reference.AS_IS,
     )
+
+
+def _last_use_of_attribute(facts: Facts, lives: list[Life]) -> Site | None:
+    """For a tape on `self` that only the function which makes it ever mentions."""
+    stores = {store.site for life in lives for store in life.stores}
+    store = stores.pop() if len(stores) == 1 else None
+    if (
+        store is None
+        or not isinstance(store.node, ast.Attribute)
+        or any(each.is_deleted for each in lives)
+    ):
+        return None
+    mentions = [
+        each for each in facts.mentions(store.node.attr) if isinstance(each.node, ast.Attribute)
+    ]
+    statements = [each.beside(store.statement) for each in mentions]
+    if None in statements or any(
+        each.scope != store.scope or each.line < store.line for each in mentions
+    ):
+        return None
+    last = max(filter(None, statements), key=lambda each: each.position)
+    return None if isinstance(last.node, ast.Return) else last

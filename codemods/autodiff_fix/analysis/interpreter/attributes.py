@@ -99,8 +99,14 @@ def _binding(member: Value) -> str | None:
 def _bind(machine: Machine, member: Value | None, receiver: Value, site: Site) -> Value | None:
     if member is None:
         return None
-    bound = bound_to(member, receiver)
-    return calls.call(machine, bound, Call(site)) if _binding(member) == "property" else bound
+    bound, binding = bound_to(member, receiver), _binding(member)
+    if binding == "cached" and isinstance(receiver, Model) and isinstance(member, Function):
+        with machine.within(machine.context._replace(once=True)):
+            value = calls.call(machine, bound, Call(site))
+        machine.store(receiver, member.name, value, site)
+        receiver.parts.append(value)
+        return value
+    return calls.call(machine, bound, Call(site)) if binding in ("property", "cached") else bound
 
 
 def bound_to(member: Value, receiver: Value) -> Value:

@@ -64,6 +64,8 @@ def nth(machine: Machine, whole: Value, position: int, site: Site) -> Value:
         return _any_item(machine, whole, position, site)
     if not isinstance(whole, Node):
         return machine.unknown(site)
+    if whole.origin.op == Op.WITH_INDICES and position in (1, -1):
+        return tensors.derive(machine, site, "indices", [whole], Kind.TENSOR)
     key = ("item", whole.origin, position)
     if whole.kind is not Kind.UNKNOWN or whole.origin.parents:
         return tensors.element_of(machine, whole, site, partial=True)

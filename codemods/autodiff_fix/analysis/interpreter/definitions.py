@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import replace
 
+from autodiff_fix.analysis.conditions import ALWAYS
 from autodiff_fix.analysis.interpreter import calls, expressions, names
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import AnyFunction, Definition, Site, last_name
@@ -26,7 +27,7 @@ _BINDINGS = {
     "classmethod": "class",
     "property": "property",
     "setter": "instance",
-    "cached_property": "property",
+    "cached_property": "cached",
 }
 
 
@@ -133,6 +134,8 @@ def instantiate(machine: Machine, cls: Class, call: Call, *, imagined: bool = Fa
     made = machine.make(
         Instance, call.site, of=cls, is_network=is_network, is_keras=is_keras, imagined=imagined
     )
+    if not machine.run.is_open and machine.guard == ALWAYS:
+        machine.instances.setdefault(cls, made)
     initialiser = find(machine, cls.lineage, "__init__", call.site)
     if initialiser is None:
         _fill_fields(machine, made, call)

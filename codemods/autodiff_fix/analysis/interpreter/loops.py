@@ -139,6 +139,8 @@ def while_loop(machine: Machine, node: ast.While) -> None:
     def body() -> None:
         test = expressions.evaluate(machine, node.test)
         holds = truth.decide(machine, test, site.at(node.test))
+        if machine.context.trace and isinstance(test, Node) and test.kind is Kind.TENSOR:
+            machine.context.rounds[-1].loop.on_tensor = True
         if machine.conditions.compatible(holds, machine.guard):
             _loop_body(machine, node, exits)
 

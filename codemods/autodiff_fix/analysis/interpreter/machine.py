@@ -20,9 +20,11 @@ from autodiff_fix.analysis.syntax import File, Site
 from autodiff_fix.analysis.values import (
     NONE,
     Choice,
+    Class,
     Const,
     Function,
     Guarded,
+    Instance,
     Items,
     Kind,
     Node,
@@ -91,6 +93,8 @@ class Machine:
         self.modules: dict[Path, Scope] = {}
         self.imported: list[Run] = []
         self.functions: dict[ast.AST, Function] = {}
+        # The first object of each class that the top level of a script makes.
+        self.instances: dict[Class, Instance] = {}
         self.entered: set[ast.AST] = set()
         self.callees: dict[ast.AST, list[Value]] = defaultdict(list)
         # Expressions that gave something other than one tensor with a history.

@@ -110,6 +110,11 @@ def operate(machine: Machine, name: str, call: Call, kind: Kind | None = Kind.TE
     inputs = call.values
     if name.endswith("_as"):
         inputs = inputs[:1]  # The second only lends its shape or type.
+    has_axis = "dim" in call.keywords or isinstance(getattr(call.get(1), "value", None), int)
+    if name in operations.RETURNS_INDICES or (
+        name in operations.RETURNS_INDICES_ALONG_AXIS and has_axis
+    ):
+        return derive(machine, call.site, Op.WITH_INDICES, inputs, kind, saves=True)
     return derive(machine, call.site, name, inputs, kind, dtype=dtype_argument(call))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.events import Escape
 from autodiff_fix.analysis.interpreter import attributes, calls, loops, tensors, truth
@@ -9,12 +11,14 @@ from autodiff_fix.analysis.interpreter.machine import Call, Machine, key_of
 from autodiff_fix.analysis.values import (
     NONE,
     Bound,
+    Choice,
     External,
     Instance,
     Kind,
     Model,
     Node,
     Op,
+    Optimizer,
     Partial,
     Traced,
     Value,
@@ -40,6 +44,16 @@ def call(
     if machine.runs_eagerly:
         return calls.call(machine, target, given)
     caller, site = machine.context, given.site
+    for position, value in enumerate(given.positional):
+        if isinstance(value, Choice) and all(
+            isinstance(o, Model | Optimizer) for _, o in value.options
+        ):
+            # Each model or optimizer gets a graph of its own.
+            def with_option(option: Value, position: int = position) -> Value:
+                chosen = [*given.positional[:position], option, *given.positional[position + 1 :]]
+                return call(machine, traced, replace(given, positional=chosen), receiver)
+
+            return machine.fork(value, site, with_option)
     arguments = [each for value in given.values for each in contents(value)]
     key = () if "input_signature" in traced.options else _key(arguments)
     trace = Trace(traced, site, caller, machine.clock, machine.guard, receiver, arguments, key)

@@ -134,7 +134,7 @@ def _is_counted(change: Write) -> bool:
 
 
 def _keys(value: Value) -> set[object]:
-    return {key_of(option) for _, option in options_of(value)}
+    return {(guard, key_of(option)) for guard, option in options_of(value)}
 
 
 def _is_object(value: Value, name: str) -> bool:
@@ -146,27 +146,28 @@ def _is_object(value: Value, name: str) -> bool:
 
 def _trainable_switches(facts: Facts, run: Run) -> Iterator[Baked]:
     switches = [w for w in run.all(Write) if w.name == "trainable" and w.context.trace is None]
-    lists = (
-        [
-            n
-            for n in run.nodes
-            if n.op == Op.WEIGHTS and n.context.trace and "trainable" in n.site.code
+    first_lists: dict[object, Node] = {}
+    for node in run.nodes if switches else ():
+        trace = node.context.trace
+        if node.op != Op.WEIGHTS or not trace or trace.implicit or not node.holder:
+            continue
+        first = first_lists.setdefault((graph_key(trace), node.site, node.holder), node)
+        earlier = [
+            s
+            for s in switches
+            if s.time < node.time and families_of(facts).covers(node.holder, s.owner)
         ]
-        if switches
-        else []
-    )
-    for switch in switches:
-        affected = [
-            n for n in lists if n.holder and families_of(facts).covers(n.holder, switch.owner)
-        ]
-        states: dict[object, tuple[Node, object]] = {}
-        for node in affected:
-            trace = node.context.trace
-            assert trace is not None
-            last = [s for s in switches if s.owner is switch.owner and s.time < node.time]
-            state = key_of(last[-1].value if last else Const(True))
-            first, old = states.setdefault(graph_key(trace), (node, state))
-            if old != state and last and last[-1] is switch and not trace.implicit:
+        for switch in {each.owner: each for each in earlier}.values():
+            # What the flag was, for sure, when the graph was built.
+            before = [
+                s.value
+                for s in earlier
+                if s.owner is switch.owner
+                and s.time < first.time
+                and facts.conditions.implies(first.guard, s.guard)
+            ]
+            was = before[-1] if before else Const(True)
+            if switch.time > first.time and switch.value != was and "trainable" in node.site.code:
                 yield Baked(run, first, switch, trace)
 
 

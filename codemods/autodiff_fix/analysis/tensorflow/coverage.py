@@ -117,7 +117,8 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
             behind = upstream([term], lambda node: _is_followed(life, node))
             is_constant = not any(_may_hide_sources(facts, life, node, subjects) for node in behind)
             gap = _blocked(life, query, leads, behind, is_total=False) if is_constant else None
-            if gap and gap.cause is Cause.HOST and _is_summed(targets, term, leads):
+            is_offset = gap and len(gap.nodes) == 1 and not _is_summed(targets, term, leads)
+            if gap and (gap.cause is Cause.ASSIGN or (gap.cause is Cause.HOST and not is_offset)):
                 return gap
     return None
 
@@ -136,10 +137,21 @@ def _may_hide_sources(facts: Facts, life: Life, node: Node, subjects: list[Thing
 
 
 def _after_block(life: Life, query: Query, visible: list[Node], followed: list[Node]) -> Gap | None:
-    if any(life.has_recorded(node) and node.op != Op.USE for node in followed):
-        return None
     recorded = leading_to(visible, lambda node: life.has_recorded(node) and node.op != Op.USE)
     start = min(enter.time for enter in life.enters)
+    if any(life.has_recorded(node) and node.op != Op.USE for node in followed):
+        # Between two of its blocks, a derivative is taken for the sake of differentiating it.
+        end = max(enter.time for enter in life.enters if enter.time < query.time)
+        slopes = [
+            n
+            for n in followed
+            if n.op == Op.GRADIENT
+            and start < n.time < end
+            and n in recorded
+            and not life.has_recorded(n)
+        ]
+        is_first = life.forgetting_before(query) is None and query is life.queries[0]
+        return Gap(life, query, Cause.AFTER_BLOCK, slopes, False) if slopes and is_first else None
     late = [
         n
         for n in reversed(visible)
@@ -185,6 +197,7 @@ def _unwatched(facts: Facts, life: Life, query: Query, followed: list[Node]) -> 
             return []
     else:
         watched = set()
+    watched -= {origin for origin in watched if _is_watched_too_late(life, origin, followed)}
     origins = {node.origin for node in followed}
     found = []
     for source in query.sources:
@@ -258,4 +271,19 @@ def _is_a_label(found: Forgotten) -> bool:
             for loop in loops
         )
         for node in found.intermediates
+    )
+
+
+def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool:
+    """An operation is recorded if any of its inputs is watched, so only those on it alone count."""
+    since = min(w.time for w in life.watches if any(n.origin is source for n in w.watched))
+    users = [
+        n for n in followed if n.op != Op.USE and any(p.origin is source for _, p in n.parents)
+    ]
+    return bool(users) and all(
+        node.time < since
+        and not node.holder
+        and not _may_be_same_tensor(node)
+        and all(p.origin is source or p.kind is Kind.NUMBER for _, p in node.parents)
+        for node in users
     )

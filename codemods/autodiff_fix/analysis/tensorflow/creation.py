@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.certainty import happen_together
+from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.context import Trace, site_in
 from autodiff_fix.analysis.events import (
     Access,
@@ -139,24 +140,39 @@ def _is_kept(facts: Facts, run: Run, made: Thing, trace: Trace) -> bool:
 
 
 def late_builds(facts: Facts) -> Iterator[LateBuild]:
-    for run in facts.runs:
+    built: dict[Thing, Guard] = {}
+    for run in facts.all_runs if any(run.traces for run in facts.runs) else ():
         calls: dict[object, list[Trace]] = defaultdict(list)
         for trace in run.traces:
             calls[trace.traced, trace.receiver].append(trace)
-        for subject, use in _first_uses(facts, run) if run.traces else ():
-            for trace in reversed(list(use.context.trace.nesting())) if use.context.trace else ():
-                first = calls[trace.traced, trace.receiver][0]
-                is_retraced = first is not trace and first.key != trace.key and not trace.implicit
-                if is_retraced and subject.time < trace.started and not use.context.excuse:
-                    if happen_together(facts.conditions, first.guard, use.guard):
-                        yield LateBuild(run, subject, first, trace)
+        for subject, use, guard in _first_uses(facts, run, built):
+            nesting = list(use.context.trace.nesting()) if use.context.trace else []
+            for trace in reversed(nesting) if not use.context.excuse else ():
+                earlier = (
+                    each
+                    for each in calls[trace.traced, trace.receiver]
+                    if each.started < trace.started
+                )
+                first = next(
+                    (each for each in earlier if _comes_first(facts, each, trace, guard)), None
+                )
+                if first and subject.time < trace.started and not trace.implicit:
+                    yield LateBuild(run, subject, first, trace)
                     break
 
 
-def _first_uses(facts: Facts, run: Run) -> Iterator[tuple[Thing, Thing]]:
-    """Each model or optimizer whose first use makes variables, with that use."""
-    families = families_of(facts)
-    built: set[Thing] = set()
+def _comes_first(facts: Facts, earlier: Trace, late: Trace, guard: Guard) -> bool:
+    conditions = facts.conditions
+    if earlier.key == late.key or not conditions.compatible(earlier.guard, guard):
+        return False
+    return earlier.site == late.site or happen_together(conditions, earlier.guard, guard)
+
+
+def _first_uses(
+    facts: Facts, run: Run, built: dict[Thing, Guard]
+) -> Iterator[tuple[Thing, Thing, Guard]]:
+    """Each use at which a model or optimizer makes its variables, and when it does."""
+    families, conditions = families_of(facts), facts.conditions
     events: list[tuple[Thing, Thing]] = [(build.subject, build) for build in run.all(Build)]
     events += [
         (n.holder, n)
@@ -164,27 +180,29 @@ def _first_uses(facts: Facts, run: Run) -> Iterator[tuple[Thing, Thing]]:
         if n.op == Op.CALL and n.holder and _is_undefined_model(n.holder)
     ]
     events += [(c.made, c) for c in run.all(Creation) if getattr(c.made, "declares_input", False)]
-    events += [
-        (each, e)
-        for e in run.all(Escape)
-        if not e.context.trace
-        for v in e.values
-        for each in contents(v)
-        if isinstance(each, Model | Optimizer)
-    ]
+    for escape in (each for each in run.all(Escape) if not each.context.trace):
+        given = (each for value in escape.values for each in contents(value))
+        events += [(each, escape) for each in given if isinstance(each, Model | Optimizer)]
     for subject, event in sorted(events, key=lambda each: each[1].time):
-        if subject in built:
+        guard = conditions.without(event.guard, built.get(subject, NEVER))
+        if guard == NEVER:
             continue
         # A call of the project's own class builds only the layers that it goes on to call.
         is_followed = (
             isinstance(subject, Instance) and isinstance(event, Build) and event.context.trace
         )
         members = {subject} if is_followed else families.members(subject)
-        if any(_makes_variables(each) for each in members - built) and not getattr(
-            subject, "declares_input", False
-        ):
-            yield subject, event
-        built |= members
+        unbuilt = (
+            each for each in members if not conditions.implies(guard, built.get(each, NEVER))
+        )
+        if any(map(_makes_variables, unbuilt)) and not getattr(subject, "declares_input", False):
+            yield subject, event, guard
+        for each in members:
+            built[each] = (
+                conditions.either(built.get(each, NEVER), event.guard)
+                if event.context.trace
+                else ALWAYS
+            )
 
 
 def _is_undefined_model(holder: Thing) -> bool:

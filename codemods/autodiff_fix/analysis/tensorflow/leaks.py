@@ -73,17 +73,13 @@ def slots_in(facts: Facts) -> list[Slot]:
             if (
                 run.is_open
                 and key not in written
-                and _is_imagined(access)
+                and isinstance(access.owner, Instance)
                 and _uses_value(access.site)
             ):
                 slot.misuses += [
                     (access, leak) for leak in slot.leaks[:1] if _may_follow(access, leak)
                 ]
     return [slot for slot in slots.values() if slot.misuses]
-
-
-def _is_imagined(read: Read) -> bool:
-    return isinstance(read.owner, Instance) and read.owner.imagined
 
 
 def _may_follow(read: Read, leak: Access) -> bool:

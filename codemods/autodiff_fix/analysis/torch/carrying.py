@@ -35,6 +35,8 @@ def carried_by(facts: Facts, conflict: Conflict) -> Carried:
     crossing = [
         n for n in recent if is_old(n) and n in leads and n.context.round_of(loop) is not None
     ]
+    first_ran = conflict.first.event.guard
+    crossing = [n for n in crossing if facts.conditions.compatible(second.reach[n], first_ran)]
     is_live = weights_of(facts).is_live
     summed = upstream(second.roots, lambda node: not is_old(node) and is_linear(node, is_live))
     accesses: list[Access] = [*second.run.all(Write), *second.run.all(Append)]

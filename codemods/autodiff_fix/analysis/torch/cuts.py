@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Collection, Iterable
 
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.graph import is_uncut, leading_to, terms
+from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms
 from autodiff_fix.analysis.syntax import Site, is_written
 from autodiff_fix.analysis.torch.passes import Pass, passes_through
 from autodiff_fix.analysis.torch.weights import weights_of
@@ -14,7 +14,12 @@ from autodiff_fix.analysis.values import Kind, Node, Op
 from autodiff_fix.frameworks import operations
 
 _EXPRESSIONS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp)
-_NOT_ONE_TENSOR = operations.RETURNS_SEVERAL | {Op.GRADIENT, Op.DISTRIBUTION, Op.WEIGHTS}
+_NOT_ONE_TENSOR = operations.RETURNS_SEVERAL | {
+    Op.GRADIENT,
+    Op.DISTRIBUTION,
+    Op.WEIGHTS,
+    Op.WITH_INDICES,
+}
 
 
 @derived
@@ -27,20 +32,16 @@ def _containers(facts: Facts) -> set[Node]:
 
 
 def _is_taken_apart(part: Node) -> bool:
-    assert part.whole is not None
-    if part.whole.kind is Kind.UNKNOWN:
-        return part.whole.op in (Op.CALL, Op.NETWORK, Op.ELEMENT, Op.PART)
-    return part.whole.op in operations.RETURNS_PAIR_ALONG_AXIS
+    whole = part.whole
+    return bool(
+        whole and is_unknown(whole) and whole.op in (Op.CALL, Op.NETWORK, Op.ELEMENT, Op.PART)
+    )
 
 
 def is_one_tensor(facts: Facts, node: Node) -> bool:
     origin = node.origin
     if origin.kind in (Kind.NUMBER, Kind.ARRAY) or origin in _containers(facts):
         return False
-    if origin.op in operations.RETURNS_PAIR_ALONG_AXIS:
-        call = origin.site.node
-        given = len(call.args) + len(call.keywords) if isinstance(call, ast.Call) else 0
-        return given <= sum(parent.kind is not Kind.NUMBER for _, parent in origin.parents) - 1
     return origin.op not in _NOT_ONE_TENSOR
 
 

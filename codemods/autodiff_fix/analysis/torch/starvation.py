@@ -11,7 +11,7 @@ from autodiff_fix.analysis.context import Loop, call_path, loop_between
 from autodiff_fix.analysis.events import Escape, GradientRead, Run, Step, Zero
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
-from autodiff_fix.analysis.torch.passes import Pass, passes_of
+from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
 from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, was_skipped
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing
@@ -92,7 +92,8 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
     feeding = [
         p for p in passes if not p.event.returns_gradients and any(map(is_trained, p.holders))
     ]
-    if feeding:
+    is_fed = last in feeding or any(is_trained(h) for p in feeding for h in p.owned | p.leaks_into)
+    if is_fed:
         return _wiped(facts, step, feeding) or _severed(facts, step, feeding[-1], whole=False)
     members = weights.families.members(optimizer)
     sets_by_hand = any(weights.touches(optimizer, each.subject) for each in run.all(GradientRead))
@@ -148,14 +149,10 @@ def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | 
 
     roots = this.roots
     if not whole:
-        # Only a term that is made a tensor again was plainly meant to train.
+        # A constant term does nothing to a loss, so it was meant to train.
         behind = leading_to(upstream(roots, is_passable), is_trained, is_passable)
         parts = terms(roots, lambda node: node in behind)
-        roots = [
-            n
-            for n in parts
-            if n.cut is Cut.REWRAP and n in behind and n.is_leaf and _is_loss_term(facts, this, n)
-        ]
+        roots = [n for n in parts if n in behind and _is_loss_term(facts, this, n)]
     nodes = upstream(roots, is_passable)
     leads = leading_to(nodes, is_trained, is_passable)
     cuts = [node for node in reversed(nodes) if node in leads and node.cut in _BY_MISTAKE]
@@ -163,8 +160,19 @@ def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | 
     return Severed(this, step, cuts, whole) if cuts and is_sure else None
 
 
-def _is_loss_term(facts: Facts, this: Pass, leaf: Node) -> bool:
-    return not any(read.subject is leaf for read in this.run.all(GradientRead))
+def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
+    """Whether a value with a graph was made a number, or a new tensor, and nothing else trains it."""
+    if term.cut not in (Cut.REWRAP, Cut.HOST) or any(
+        r.subject is term for r in this.run.all(GradientRead)
+    ):
+        return False
+    through, weights = passes_through(facts), weights_of(facts)
+    originals = [
+        n
+        for n in upstream([term], lambda n: not weights.is_live(n) or n is term)
+        if n is not term and weights.is_live(n)
+    ]
+    return bool(originals) and not any(node.origin in through for node in originals)
 
 
 def _wiped(facts: Facts, step: Step, feeding: list[Pass]) -> Wiped | None:

@@ -6,6 +6,7 @@ import ast
 
 from autodiff_fix.analysis.events import Creation, Escape, Overwrite, Write
 from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream
 from autodiff_fix.analysis.syntax import (
     LOOPS,
     Definition,
@@ -18,7 +19,7 @@ from autodiff_fix.analysis.syntax import (
 from autodiff_fix.analysis.tensorflow.creation import MadeEachTrace
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
 from autodiff_fix.analysis.tensorflow.tapes import Life, lives_in
-from autodiff_fix.analysis.values import NONE, Const, Instance, Layer, Model, Node, nodes_in
+from autodiff_fix.analysis.values import NONE, Const, Instance, Layer, Model, Node, Value, nodes_in
 from autodiff_fix.changes import Change, Insert, Move, Remove, RemoveArgument, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks import hints, tensorflow
@@ -30,56 +31,53 @@ _TENSOR_ATTRIBUTES = ("shape", "dtype")
 
 def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
     variable, site, run = found.made, found.site, found.run
-    call = site.node
-    if not isinstance(variable, Node) or not isinstance(call, ast.Call) or len(call.args) != 1:
+    call, initial = site.node, argument(site.node, 0, "initial_value")
+    if not isinstance(variable, Node) or not isinstance(call, ast.Call) or initial is None:
         return None
-    if {each.arg for each in call.keywords} - tensorflow.CONSTANT_ARGUMENTS - {
-        "trainable"
-    } or isinstance(call.args[0], ast.Lambda):
+    options = [each for each in call.keywords if each.arg not in ("initial_value", "trainable")]
+    if len(call.args) > 1 or isinstance(initial, ast.Lambda):
+        return None
+    if not {each.arg for each in options} <= tensorflow.CONSTANT_ARGUMENTS:
         return None
 
-    def holds(*values: object) -> bool:
-        return any(node.origin is variable for value in values for node in nodes_in(value))  # type: ignore[arg-type]
+    def holds(*values: Value) -> bool:
+        return any(node.origin is variable for value in values for node in nodes_in(value))
+
+    def is_applied(callee: str) -> bool:
+        return hints.suggests_network(callee) or hints.suggests_loss(callee)
 
     if any(outlives_trace(write) and holds(write.value) for write in run.all(Write)):
         return None
-    if any(
-        holds(*e.values) and not (hints.suggests_network(e.callee) or hints.suggests_loss(e.callee))
-        for e in run.all(Escape)
-    ):
+    if any(holds(*each.values) and not is_applied(each.callee) for each in run.all(Escape)):
         return None
     name = _name_of(site)
     updates = _updates(found, name)
-    asked = [
-        life for life in lives_in(facts) if any(holds(*query.sources) for query in life.queries)
-    ]
+    asked = [life for life in lives_in(facts) if any(holds(*q.sources) for q in life.queries)]
     watches = _watches(found, name, asked)
-    if (
-        updates is None
-        or watches is None
-        or (updates and asked and _is_updated_on_tape(found, asked))
-    ):
+    if updates is None or watches is None or _is_updated_on_tape(found, asked):
         return None
     inputs = nodes_in(variable.cells["initial_value"])
     # A variable cuts the gradient to its initial value, and a tensor would not.
-    is_cut = any(node.origin.context.tapes or node.origin.is_leaf for node in inputs) or (
-        bool(inputs) and bool(variable.context.tapes) and not asked
-    )
-    function, changes = spelling(
-        site.file, "tensorflow.convert_to_tensor" if inputs else "tensorflow.constant"
-    )
-    changes.append(Replace(site.at(call.func).span, function))
-    if is_cut or (updates and variable.context.tapes):
+    if any(_may_carry_gradient(node, variable) for node in inputs):
         return None
-    changes += [
-        RemoveArgument(site.span, site.at(k.value).span)
-        for k in call.keywords
-        if k.arg == "trainable"
-    ]
-    description = f"make `{name or site.text}` a plain tensor" + (
-        ", and watch it" if watches else ""
-    )
+    maker = "convert_to_tensor" if inputs else "constant"
+    function, changes = spelling(site.file, f"tensorflow.{maker}")
+    if call.args:
+        changes.append(Replace(site.child("func").span, function))
+        flags = (each.value for each in call.keywords if each.arg == "trainable")
+        changes += [RemoveArgument(site.span, site.at(each).span) for each in flags]
+    else:
+        given = [site.at(initial).code, *(site.at(each).code for each in options)]
+        changes.append(Replace(site.span, f"{function}({', '.join(given)})"))
+    description = f"make `{name or site.text}` a plain tensor" + ", and watch it" * bool(watches)
     return Fix(description, Safety.SAFE, (*changes, *updates, *watches))
+
+
+def _may_carry_gradient(initial: Node, variable: Node) -> bool:
+    behind = upstream([initial], is_uncut)
+    if not any(node.holder or node.parents or is_unknown(node) for node in behind):
+        return False
+    return initial.origin.is_leaf or bool(variable.context.tapes or initial.origin.context.tapes)
 
 
 def _name_of(site: Site) -> str:

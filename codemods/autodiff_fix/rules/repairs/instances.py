@@ -13,6 +13,7 @@ from autodiff_fix.analysis.graph import is_unknown
 from autodiff_fix.analysis.interpreter.attributes import function_in
 from autodiff_fix.analysis.syntax import (
     Definition,
+    File,
     Site,
     argument,
     has_unpacking,
@@ -21,6 +22,7 @@ from autodiff_fix.analysis.syntax import (
 )
 from autodiff_fix.analysis.tensorflow.baking import baked_in
 from autodiff_fix.analysis.values import (
+    Const,
     Function,
     Model,
     Node,
@@ -70,7 +72,7 @@ def _undone(traced: Traced, function: Function) -> Change | None:
     """Takes the shared instance away."""
     site = traced.site
     decorators = getattr(function.node, "decorator_list", [])
-    if decorators[:1] == [site.node]:
+    if [each for each in decorators if last_name(each) != "staticmethod"][:1] == [site.node]:
         return RemoveDecorator(site.span)
     statement = site.statement.node
     is_plain = (
@@ -191,7 +193,9 @@ def _helpers(facts: Facts, traced: Traced) -> list[Change] | None:
     return list(changes)
 
 
-def _instance(traced: Traced, function: Function, call: Site) -> tuple[str, list[Change]] | None:
+def _instance(
+    traced: Traced, function: Function, call: Site, plain: str | None = None
+) -> tuple[str, list[Change]] | None:
     """The expression that makes an instance, as the call's file would write it."""
     wrapper = traced.site
     is_decorator = wrapper.node in getattr(function.node, "decorator_list", ())
@@ -209,7 +213,7 @@ def _instance(traced: Traced, function: Function, call: Site) -> tuple[str, list
         is_decorator and all(isinstance(each.value, ast.Constant) for each in keywords)
     ):
         return None
-    plain = call.at(call.node.func).code if is_decorator else function.name  # type: ignore[attr-defined]
+    plain = plain or (call.child("func").code if is_decorator else function.name)
     options = [
         f"{each.arg}={wrapper.at(each.value).code}" for each in keywords if each.arg != "func"
     ]
@@ -279,40 +283,34 @@ def _anchor(call: _Call, function: Function) -> Site | None:
 
 def _from_a_factory(traced: Traced, function: Function, calls: list[_Call]) -> list[Change] | None:
     changes: list[Change] = []
-    factories: dict[object, str] = {}
+    factories: dict[File, str] = {}
     for call in calls:
-        site, instance = call.site, _instance(traced, function, call.site)
-        callee = site.at(site.node.func)  # type: ignore[attr-defined]
-        root = callee.code.partition(".")[0]
-        if (
-            instance is None
-            or function.owner
-            or not function.closure.is_module
-            or site.scope.binds(root)
-        ):
+        site, callee = call.site, call.site.child("func")
+        # A method, or a local function, cannot be named at the top level, so it is passed in.
+        is_passed = bool(function.owner) or not function.closure.is_module
+        instance = _instance(traced, function, site, "function" if is_passed else None)
+        if instance is None or (not is_passed and site.scope.binds(callee.code.partition(".")[0])):
+            return None
+        if is_passed and not all(isinstance(value, Const) for value in traced.options.values()):
             return None
         if site.file not in factories:
-            name = factories[site.file] = unused_name(
-                f"{last_name(callee.node).strip('_')}_for", site.at(site.file.tree)
-            )
+            name = unused_name(f"{last_name(callee.node).strip('_')}_for", site.at(site.file.tree))
+            factories[site.file] = name
             cache, imports = spelling(site.file, "functools.cache")
             code = (
-                f"@{cache}\ndef {name}(*owners):\n"
-                f'    """One traced function for each model and optimizer."""\n    return {instance[0]}'
+                f"@{cache}\ndef {name}({'function, ' * is_passed}*owners):\n"
+                f'    """One traced function for each model and optimizer."""\n'
+                f"    return {instance[0]}"
             )
-            top = [each for each in site.ancestors() if isinstance(each.parent.node, ast.Module)][0]
-            is_home = site.file is function.file and isinstance(
-                function.site.parent.node, ast.Module
-            )
-            anchor = function.site if is_home else top
-            is_spaced = is_home or isinstance(top.node, Definition | ast.ClassDef)
-            insert = (
-                Insert(Side.AFTER, anchor.span, f"\n\n{code}")
-                if is_home
-                else Insert(
-                    Side.BEFORE, anchor.span, f"{code}\n\n" if is_spaced else f"\n{code}\n\n"
-                )
-            )
-            changes += [*imports, *instance[1], insert]
-        changes.append(Replace(callee.span, f"{factories[site.file]}({', '.join(call.subjects)})"))
+            changes += [*imports, *instance[1], _at_top_level(code, site, function)]
+        arguments = [callee.code] * is_passed + list(call.subjects)
+        changes.append(Replace(callee.span, f"{factories[site.file]}({', '.join(arguments)})"))
     return changes
+
+
+def _at_top_level(code: str, call: Site, function: Function) -> Insert:
+    if call.file is function.file and isinstance(function.site.parent.node, ast.Module):
+        return Insert(Side.AFTER, function.site.span, f"\n\n{code}")
+    top = next(each for each in call.ancestors() if isinstance(each.parent.node, ast.Module))
+    spacing = "" if isinstance(top.node, Definition | ast.ClassDef) else "\n"
+    return Insert(Side.BEFORE, top.span, f"{spacing}{code}\n\n")

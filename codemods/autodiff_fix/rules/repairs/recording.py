@@ -56,7 +56,8 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
     query, statements = gap.query, _statements_of(gap, block)
     asked = query.site.beside(block)
     if (
-        statements is None
+        not gap.is_total
+        or statements is None
         or asked is None
         or query.context.frame is not gap.life.enters[0].context.frame
     ):
@@ -172,7 +173,7 @@ def _watching(gap: Gap, block: Site, first: Site) -> Fix | None:
     sites = [_spelled(gap, node) for node in gap.nodes]
     if gap.query.context.frame is not enter.context.frame or not all(sites) or not life.stores:
         return None
-    changes = []
+    changes: list[Change] = []
     for site in filter(None, sites):
         writes = [
             w
@@ -182,7 +183,10 @@ def _watching(gap: Gap, block: Site, first: Site) -> Fix | None:
             and w.name in names_read(site.node) | {getattr(site.node, "attr", "")}
         ]
         code = f"{life.stores[0].site.code}.watch({site.code})"
-        if not writes:
+        late = [w.site.statement for w in life.watches if w.site.statement.code == code]
+        if not writes and late:
+            changes.append(Move(late[0].span, Side.BEFORE, first.span))
+        elif not writes:
             changes.append(Insert(Side.BEFORE, first.span, code))
         elif (statement := writes[-1].site.statement).node in first.block:
             changes.append(Insert(Side.AFTER, statement.span, code))

@@ -405,10 +405,9 @@ def _returning(traced: _Traced, returns: list[Site], last: Site, results: str) -
 
 def _is_parenthesised(value: Site) -> bool:
     assert isinstance(value.node, ast.Tuple)
-    return (
-        not value.node.elts
-        or (value.at(value.node.elts[-1]).span.end_column != value.span.end_column
-        and value.at(value.node.elts[0]).position != value.position)
+    return not value.node.elts or (
+        value.at(value.node.elts[-1]).span.end_column != value.span.end_column
+        and value.at(value.node.elts[0]).position != value.position
     )
 
 

@@ -135,10 +135,8 @@ def _is_definition(writes: list[Write], site: Site) -> bool:
         return False
     seen = set()
     for write in writes:
-        if (
-            (write.owner not in seen) != (write.site == site)
-            or (write.context.trace
-            and write.site == site)
+        if (write.owner not in seen) != (write.site == site) or (
+            write.context.trace and write.site == site
         ):
             return False
         seen.add(write.owner)
@@ -151,12 +149,17 @@ def _is_number(write: Write) -> bool:
             if type(value.value) not in (int, float):
                 return False
         elif (
-            not isinstance(value, Node)
-            or value.kind is Kind.TENSOR
-            or value.origin.op in ("compare", "format")
-        ) or (value.kind is Kind.ARRAY and not all(
-            p.kind is Kind.NUMBER for _, p in value.origin.parents
-        )) or (value.kind is Kind.ARRAY and not value.origin.parents):
+            (
+                not isinstance(value, Node)
+                or value.kind is Kind.TENSOR
+                or value.origin.op in ("compare", "format")
+            )
+            or (
+                value.kind is Kind.ARRAY
+                and not all(p.kind is Kind.NUMBER for _, p in value.origin.parents)
+            )
+            or (value.kind is Kind.ARRAY and not value.origin.parents)
+        ):
             return False
     return True
 
