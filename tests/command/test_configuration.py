@@ -68,6 +68,7 @@ def test_the_tape_strategy_comes_from_the_flag_and_then_from_the_table(tmp_path)
         ('unsafe-fixes = "false"', "must be true or false"),
         ("keras-version = 4", "must be 2 or 3"),
         ("[tool.autodiff_fix]", "did you mean `tool.autodiff-fix`?"),
+        ("select =\xa0[]", "no-break space"),
         ("select = [", "not valid TOML"),
     ],
 )

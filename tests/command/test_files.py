@@ -122,6 +122,7 @@ UNREADABLE = {
     "python 2 print": ("a.py", "print 'x'\n", "Python 2: convert"),
     "python 2 raise": ("a.py", "raise ValueError, 'x'\n", "Python 2: convert"),
     "conflict": ("a.py", "<<<<<<< HEAD\n", "finish the merge"),
+    "no-break space": ("a.py", "x =\xa01\n", "replace it with a plain space"),
     "magic": ("a.py", "!pip install torch\n", "IPython syntax"),
     "no cookie": ("a.py", b"\n# caf\xe9\n", "a.py:2: byte 0xe9 is not valid utf-8; save it"),
     "wrong cookie": ("a.py", "# coding: klingon\n", "names no text encoding: klingon"),

@@ -30,6 +30,8 @@ def closing(report: Report, plan: Plan | None, action: str, *, verified: bool) -
         yield _what_is_left(left, is_first_look=plan is None, verified=verified)
     elif not (plan and plan.after) and (report.files or not report.errors):
         yield _all_clear(report)
+    if left.warnings:
+        yield f"{_count(len(left.warnings), 'warning')}."
     if failed := len({error.path for error in left.errors}):
         yield f"{_count(failed, 'file')} could not be processed."
 

@@ -152,7 +152,8 @@ def _table(path: Path) -> dict[str, Any] | None:
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"not valid TOML: {error}") from None
+        hint = "; it holds a no-break space (U+00A0)" if "\xa0" in text else ""
+        raise UsageError(f"not valid TOML: {error}{hint}") from None
     tools = document.get("tool")
     tools = tools if isinstance(tools, dict) else {}
     near_misses = [f"tool.{name}" for name in tools if name != _TABLE and _means_table(name)]

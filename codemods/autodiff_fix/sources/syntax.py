@@ -78,6 +78,8 @@ def _explained(error: SyntaxError | ValueError, text: str, path: Path) -> Source
 def _way_out(message: str, line: str) -> str | None:
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         return "a merge conflict marker: finish the merge first"
+    if "U+00A0" in message:
+        return "a no-break space, as pasted from a web page: replace it with a plain space"
     if line.lstrip().startswith(("%", "!")):
         return "IPython syntax is read in .ipynb files only: comment this line out"
     if message.startswith(_PYTHON_2_MESSAGES) or re.search(_PYTHON_2_LINE, line):
