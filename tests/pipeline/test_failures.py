@@ -7,6 +7,7 @@ import signal
 import stat
 import sys
 import threading
+import time
 
 import pytest
 
@@ -87,6 +88,22 @@ def test_a_dead_worker_costs_one_file(tmp_path, script, monkeypatch):
     assert "died (status 9)" in report["errors"][0]["message"]
     assert len(report["findings"]) == 48
     assert multiprocessing.active_children() == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only a forked worker inherits the script")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_busy_workers_do_not_outlive_a_killed_run(project, script):
+    reader, writer = multiprocessing.Pipe(duplex=False)
+    script.on_examine = lambda path: (writer.send(os.getpid()), time.sleep(60))
+    process = multiprocessing.get_context("fork").Process(target=run, args=(project, "--jobs", "2"))
+    process.start()
+    writer.close()
+    assert reader.recv() != reader.recv()
+    process.kill()
+    assert reader.poll(20)
+    with pytest.raises(EOFError):  # No process holds the other end any more.
+        reader.recv()
+    process.join()
 
 
 def test_a_system_that_allows_no_processes_still_gets_its_results(project, monkeypatch):

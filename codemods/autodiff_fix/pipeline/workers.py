@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import multiprocessing
+import os
 import signal
 import sys
 import threading
@@ -69,8 +70,7 @@ class _Worker:
         context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
         self.pipe, theirs = context.Pipe()
         self.batch = range(0)
-        arguments = examiner, theirs, self.pipe if can_fork else None
-        self._process = context.Process(target=_serve, args=arguments, daemon=True)
+        self._process = context.Process(target=_serve, args=(examiner, theirs), daemon=True)
         self._process.start()
         theirs.close()
 
@@ -87,11 +87,17 @@ class _Worker:
         return status
 
 
-def _serve(examiner: Examiner, pipe: Connection, inherited: Connection | None) -> None:
-    if inherited:
-        inherited.close()  # Else this process would outlive a parent that was killed.
+def _serve(examiner: Examiner, pipe: Connection) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()
     with suppress(EOFError, OSError):
         while True:
             pipe.send(examiner.examine(pipe.recv()))
+
+
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop its workers."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
