@@ -67,9 +67,10 @@ def verify_snippets(
                     verdicts.update(
                         {it: check.verdicts[it] for it in group if it not in still_open}
                     )
-        except BaseException:
+        except BaseException as error:
             pool.shutdown(wait=False, cancel_futures=True)
-            laboratory.end_processes()  # Else the threads would wait for their runs.
+            if not isinstance(error, VerifyError):
+                laboratory.end_processes()  # Else Ctrl-C would wait for the runs.
             raise
     return verdicts
 

@@ -131,11 +131,10 @@ class Laboratory:
                 self._commands.discard(process)
             if not trouble and not any(results.glob("*.json")):
                 last_words = "".join(log.read_text(errors="replace").splitlines()[-1:])
-                trouble = (
-                    f"{processes.describe_exit(process.returncode)}: {observation.brief(last_words)}"
-                    if process.returncode
-                    else f"the command ended without importing {FRAMEWORK_NAMES[job['framework']]}"
-                )
+                trouble = f"the command ended without importing {FRAMEWORK_NAMES[job['framework']]}"
+                if process.returncode:
+                    ending = processes.describe_exit(process.returncode)
+                    trouble = f"{ending}: {observation.brief(last_words)}"
             return self._collect(job, results, trouble)
 
     @contextmanager

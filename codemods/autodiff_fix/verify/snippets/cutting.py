@@ -38,6 +38,8 @@ class Module:
     def undefined(self) -> set[str]:
         """By the original alone: a name that only the repair lacks is a fault of the repair."""
         statements = self.statements(Side.BEFORE)
+        if any(isinstance(each, Import) and each.names[0].name == "*" for each in statements):
+            return set()  # Only a rehearsal can tell.
         free = {name for each in statements for name in free_names(each)}
         return free.difference(_ALWAYS_DEFINED, *map(bound_names, statements))
 

@@ -56,6 +56,7 @@ def _fixed_seed(original: Any, op_seed: Any) -> Any:
 class _Draws:
     def __init__(self) -> None:
         self._counts: Counter[Any] = Counter()
+        self._initialized: dict[Any, tuple[Any, int]] = {}
 
     def _next_seed(self, key: Any) -> int:
         self._counts[key] += 1
@@ -66,7 +67,11 @@ class _Draws:
         is_built_in = type(initializer).__module__.startswith(("keras", "tf_keras"))
         config = initializer.get_config() if is_built_in else {}
         if config.get("seed", 0) is None:
-            seed = self._next_seed(tuple(int(size) for size in shape))
+            sizes = tuple(int(size) for size in shape)
+            key = id(initializer), sizes  # A trace may ask more than once for one weight.
+            if key not in self._initialized:
+                self._initialized[key] = initializer, self._next_seed(sizes)
+            seed = self._initialized[key][1]
             initializer = type(initializer).from_config({**config, "seed": seed})
         return original(initializer, shape, *args, **kw)
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
+from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable, ResourceVariable
 
 from ..recording import Json, condense, sample
@@ -65,6 +66,15 @@ class Observer:
             for cls in (BaseResourceVariable, ResourceVariable):
                 if name in vars(cls):
                     run.patches.wrap(cls, name, self._assign)
+        run.patches.wrap(Function, "_initialize_uninitialized_variables", self._unrecorded)
+
+    def _unrecorded(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        """Variables that a trace made are assigned their first values afterwards: no update."""
+        was_stepping, self._stepping = self._stepping, True
+        try:
+            return original(*args, **kwargs)
+        finally:
+            self._stepping = was_stepping
 
     def watch_tapes(self) -> None:
         for name in TAPE_QUESTIONS:

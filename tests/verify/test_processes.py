@@ -1,0 +1,159 @@
+"""Code that hangs, crashes or eats memory; interpreters and devices that are not there."""
+
+import importlib.util
+import sys
+import textwrap
+import venv
+from dataclasses import replace
+
+import psutil
+import pytest
+from verify.pairs import Pair, options
+
+from autodiff_fix.verify import VerifyError
+from autodiff_fix.verify.faults import framework_of
+from autodiff_fix.verify.laboratory import Laboratory
+from autodiff_fix.verify.options import VerifyOptions
+
+TORCH = Pair(
+    "second-backward",
+    """
+    import ctypes, os, subprocess, sys, time
+    import torch
+    w = torch.nn.Parameter(torch.ones(3))
+    optimizer = torch.optim.SGD([w], lr=0.1)
+    for _ in range(3):
+        loss = (w * torch.randn(3)).sin().sum()
+        pass
+        loss.backward()
+        (2 * loss).backward()
+        optimizer.step()
+    """,
+    {"loss.backward()": "loss.backward(retain_graph=True)"},
+)
+TENSORFLOW = Pair(
+    "tape-reuse",
+    """
+    import tensorflow as tf
+    model = tf.keras.Sequential([tf.keras.layers.Dense(2), tf.keras.layers.Dropout(0.2)])
+    optimizer = tf.keras.optimizers.SGD(0.1)
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.sin(model(tf.random.normal([4, 3]), training=True)))
+        for weight in model.trainable_weights:
+            grad = tape.gradient(loss, weight)
+        optimizer.apply_gradients([(grad, weight)])
+    for _ in range(3):
+        step()
+    """,
+    {"GradientTape()": "GradientTape(persistent=True)"},
+)
+
+
+def doing(code):
+    return replace(TORCH, text=TORCH.text.replace("pass", code))
+
+
+@pytest.mark.parametrize(
+    ("code", "limits", "reason"),
+    [
+        ("while True: w.sum()", {"snippet_seconds": 1}, "stopped after 1 seconds"),
+        ("ctypes.string_at(0)" if sys.platform != "win32" else "os.abort()", {}, "the interpreter"),
+        (
+            "hoard = [b'x' * 2**20 for _ in range(900)]; any(False for _ in iter(int, 1))",
+            {"snippet_bytes": 500 << 20},
+            "more than 500 MB",
+        ),
+    ],
+    ids=["hang", "crash", "memory"],
+)
+def test_runaway_snippet_is_inconclusive(laboratory, tmp_path, code, limits, reason):
+    with options(laboratory, **limits):
+        result = doing(code).as_snippet(laboratory, tmp_path)
+    assert result.verdict == "inconclusive"
+    assert reason in result.reason
+    assert TORCH.as_snippet(laboratory, tmp_path).verdict == "match"
+
+
+def test_children_are_stopped_too(laboratory, tmp_path):
+    note = tmp_path / "pid"
+    start = "subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)'])"
+    code = f"print({start}.pid, file=open({str(note)!r}, 'w'), flush=True); time.sleep(60)"
+    with options(laboratory, program_seconds=2):
+        assert doing(code).as_program(laboratory, tmp_path).verdict == "inconclusive"
+    try:
+        child = psutil.Process(int(note.read_text()))
+        assert child.status() == psutil.STATUS_ZOMBIE or not psutil.wait_procs([child], 2)[1]
+    except psutil.NoSuchProcess:
+        pass
+
+
+def test_unrepeatable_program_is_inconclusive(laboratory, tmp_path):
+    pair = doing("loss = loss * int.from_bytes(os.urandom(4), 'big')")
+    result = pair.as_program(laboratory, tmp_path)
+    assert (result.verdict, result.reason) == (
+        "inconclusive",
+        "two runs of the original compute different numbers",
+    )
+
+
+def test_zero_gradients_are_inconclusive(laboratory, tmp_path):
+    result = doing("loss = loss * 0").as_snippet(laboratory, tmp_path)
+    assert (result.verdict, result.reason) == ("inconclusive", "all gradients are zero or None")
+
+
+def test_program_is_stopped_after_the_steps_asked_for(laboratory, tmp_path):
+    endless = replace(TORCH, text=TORCH.text.replace("for _ in range(3)", "while True"))
+    with options(laboratory, steps=5):
+        result = endless.as_program(laboratory, tmp_path)
+    assert (result.verdict, result.steps, result.tensors) == ("match", 5, 10)
+
+
+def test_program_cannot_write_through_to_a_large_file(laboratory, tmp_path):
+    data = tmp_path / "before/data.csv"
+    data.parent.mkdir()
+    data.write_bytes(b"1" * (17 << 20))
+    result = doing("open('data.csv', 'a').write('2')").as_program(laboratory, tmp_path)
+    assert result.verdict == "match", result.reason
+    assert data.stat().st_size == 17 << 20
+
+
+def test_without_fork_one_interpreter_serves_all_runs(tmp_path):
+    """As on macOS and Windows. TensorFlow is placed on a second device, as it would be on a GPU."""
+    with Laboratory(VerifyOptions(device="cpu:1", forks=False)) as laboratory:
+        result = TENSORFLOW.as_snippet(laboratory, tmp_path)
+        assert (result.verdict, result.device) == ("match", "cpu:1"), result.reason
+        server = laboratory.server("tensorflow")
+        wrong = {**TENSORFLOW.repair, "(grad, weight)": "(-grad, weight)"}
+        assert TENSORFLOW.repaired_by(wrong).as_snippet(laboratory, tmp_path).verdict == "mismatch"
+        assert laboratory.server("tensorflow") is server
+        with options(laboratory, snippet_seconds=1):
+            hung = doing("while True: w.sum()").as_snippet(laboratory, tmp_path)
+        assert hung.verdict == "inconclusive"
+        with options(laboratory, steps=2):
+            assert TORCH.as_snippet(laboratory, tmp_path).verdict == "match"
+    assert not laboratory.scratch.exists()
+
+
+def test_missing_framework_gets_the_install_command(tmp_path):
+    venv.create(tmp_path / "bare")
+    python = tmp_path / "bare" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    with (
+        Laboratory(VerifyOptions(python=str(python))) as laboratory,
+        pytest.raises(VerifyError, match=r"PyTorch is not installed.*-m pip install torch"),
+    ):
+        TORCH.as_snippet(laboratory, tmp_path / "project")
+
+
+def test_missing_interpreter_is_an_error():
+    with pytest.raises(VerifyError, match="no-such-python is not a program"):
+        Laboratory(VerifyOptions(python="no-such-python"))
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="Apple's GPU cannot be hidden")
+@pytest.mark.parametrize("pair", [TORCH, TENSORFLOW], ids=["torch", "tensorflow"])
+def test_gpu_that_is_not_there_is_an_error(laboratory, tmp_path, pair):
+    laboratory.server(framework_of(pair.write(tmp_path).findings[0]))  # Started with GPUs hidden.
+    with options(laboratory, device="gpu"), pytest.raises(VerifyError, match="sees no GPU"):
+        pair.as_snippet(laboratory, tmp_path)
