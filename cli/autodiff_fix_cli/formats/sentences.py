@@ -26,7 +26,7 @@ def remedy(finding: Finding) -> list[str]:
     lines = [f"Why: {finding.why}"]
     if finding.fix:
         lines.append(f"{fix_heading(finding.fix)}: {finding.fix.description}")
-    if finding.advice:
+    elif finding.advice:
         lines.append(f"What to do: {finding.advice}")
     if finding.verification:
         from autodiff_fix_cli.verifying import describe
