@@ -1,4 +1,4 @@
-"""Pasted code with no imports, models or data: the right repair matches, and a wrong one does not."""
+"""Pasted code with no imports, models or data: a right repair matches, and a wrong one fails."""
 
 import pytest
 

@@ -1,13 +1,13 @@
 """The check on a real GPU. Each half needs only its own framework."""
 
 import pytest
-from verify.test_fragments import GAN_FUNCTION, TAPE_STEP
-from verify.test_processes import TENSORFLOW
-from verify.test_references import CASES
 
 from autodiff_fix.verify import VerifyError
 from autodiff_fix.verify.laboratory import Laboratory
 from autodiff_fix.verify.options import VerifyOptions
+from verify.test_fragments import GAN_FUNCTION, TAPE_STEP
+from verify.test_processes import TENSORFLOW
+from verify.test_references import CASES
 
 pytestmark = pytest.mark.gpu
 

@@ -24,7 +24,7 @@ GAN = """
     for real in torch.randn(3, 8, 2):
         fake = gen(torch.randn(8, 2))
         gen_opt.zero_grad()
-        gen_loss = (disc(fake) - 1).square().mean() + disc(real).mean()
+        gen_loss = (disc(fake) - 1).square().mean()
         gen_loss.backward()
         gen_opt.step()
         disc_opt.zero_grad()
@@ -116,16 +116,7 @@ MUTANTS = {
         [(r"fit\.nudge\((?:\w+=)?(.+)\)", r"seen.append(\1); fit.nudge(seen[0])")],
     ),
     "watch of the shared work dropped": (MONTE_CARLO, [(r"\w+\.watch\(.*\)", "pass")]),
-    "chain rule term left out": (
-        MONTE_CARLO,
-        [
-            (r"(\blevel\b.*\n(?:.*\n)*?.*)output_gradients=", r"\1output_gradients=nothing*"),
-            (
-                r"\A",
-                "from tensorflow import nest\nclass Zero:\n    def __mul__(self, it): return nest.map_structure(lambda g: 0 * g, it)\nnothing = Zero()\n",
-            ),
-        ],
-    ),
+    "chain rule term left out": (MONTE_CARLO, [(r"tf\.add\(a, b\)", "a")]),
 }
 
 

@@ -1,19 +1,17 @@
 """Code that hangs, crashes or eats memory; interpreters and devices that are not there."""
 
-import importlib.util
 import sys
-import textwrap
 import venv
 from dataclasses import replace
 
 import psutil
 import pytest
-from verify.pairs import Pair, options
 
 from autodiff_fix.verify import VerifyError
 from autodiff_fix.verify.faults import framework_of
 from autodiff_fix.verify.laboratory import Laboratory
 from autodiff_fix.verify.options import VerifyOptions
+from verify.pairs import Pair, options
 
 TORCH = Pair(
     "second-backward",
@@ -96,6 +94,11 @@ def test_unrepeatable_program_is_inconclusive(laboratory, tmp_path):
         "inconclusive",
         "two runs of the original compute different numbers",
     )
+
+
+def test_output_that_never_repeats_is_left_out(laboratory, tmp_path):
+    result = doing("print(int.from_bytes(os.urandom(4), 'big'))").as_program(laboratory, tmp_path)
+    assert result.verdict == "match", result.reason
 
 
 def test_zero_gradients_are_inconclusive(laboratory, tmp_path):

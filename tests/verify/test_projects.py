@@ -158,7 +158,7 @@ STATE_IN_A_LIBRARY = Pair(
 
 
 def writing_to(pair, folder):
-    """The pair with its outputs at absolute paths, where a scratch directory would not catch them."""
+    """The pair with its outputs at absolute paths, which no scratch directory would catch."""
     folder.mkdir()
     modules = {name: text.replace("OUT", folder.as_posix()) for name, text in pair.modules.items()}
     return replace(pair, text=pair.text.replace("OUT", folder.as_posix()), modules=modules)
@@ -195,10 +195,11 @@ def test_fix_in_a_module_is_reached_through_the_script_that_imports_it(laborator
 
 
 def test_data_that_is_there_is_not_loaded(laboratory, tmp_path):
-    (tmp_path / "rate.json").write_text(json.dumps(0.1))
+    path = tmp_path / "rate.json"
+    path.write_text(json.dumps(0.1))
     text = STATE_IN_A_LIBRARY.text.replace("lr=0.1", "lr=rate").replace(
         "def main():",
-        f"import json\n    rate = json.load(open({str(tmp_path / 'rate.json')!r}))\n    def main():",
+        f"import json\n    rate = json.load(open({str(path)!r}))\n    def main():",
     )
     result = replace(STATE_IN_A_LIBRARY, text=text).as_snippet(laboratory, tmp_path)
     assert result.verdict == "match", result.reason

@@ -4,9 +4,9 @@ import textwrap
 from dataclasses import replace
 
 import pytest
-from verify.pairs import Pair
 
 from autodiff_fix.findings import Reference
+from verify.pairs import Pair
 
 TORCH = """
 import torch
@@ -148,6 +148,33 @@ CASES = {
         {"g_loss.backward()": "objective(x).backward()", "g_loss = objective(x)": "pass"},
         {"d_opt.step()": "pass", "g_opt.step()": "g_opt.step(); d_opt.step()"},
     ),
+    "weights changed through .data": in_torch(
+        Reference.RECOMPUTED,
+        """
+        for x in batches:
+            loss = d(g(x)).mean()
+            d[0].weight.data *= 0.5
+            g_opt.zero_grad(); loss.backward(); g_opt.step()
+        """,
+        {"loss.backward()": "d(g(x)).mean().backward()"},
+        {"loss = d(g(x)).mean()": "loss = d(g(x)).sum() / 6"},
+    ),
+    "gradient penalty": in_torch(
+        Reference.OWNERSHIP,
+        """
+        for x in batches:
+            g_opt.zero_grad(); d_opt.zero_grad()
+            fake = g(x)
+            mix = ((x + fake.detach()) / 2).requires_grad_()
+            (slope,) = torch.autograd.grad(d(mix).sum(), mix, create_graph=True)
+            (d(fake).mean() + slope.square().sum()).backward(retain_graph=True)
+            d_opt.step()
+            (-d(fake)).mean().backward()
+            g_opt.step()
+        """,
+        {"d(fake).mean()": "d(fake.detach()).mean()"},
+        {"d(fake).mean() + slope": "d(fake.detach()).mean() + slope.detach()"},
+    ),
     "steps written by hand": in_torch(
         Reference.FORGIVING,
         """
@@ -198,7 +225,8 @@ CASES = {
         """,
         {
             "keras.layers.Dense(2)(keras.layers.Dropout(0.2)(": "self.head(self.drop(",
-            "__init__()": "__init__(); self.head, self.drop = keras.layers.Dense(2), keras.layers.Dropout(0.2)",
+            "__init__()": "__init__(); self.head = keras.layers.Dense(2)",
+            '"tanh")': '"tanh"); self.drop = keras.layers.Dropout(0.2)',
         },
         None,
         "variable-in-function",

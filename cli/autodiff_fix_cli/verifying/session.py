@@ -34,9 +34,9 @@ def laboratory_for(flags: VerifyFlags) -> Laboratory:
 @contextmanager
 def working(flags: VerifyFlags) -> Iterator[Laboratory]:
     """On an error, on Ctrl-C and on a request to terminate, nothing is left running or lying."""
+    laboratory = laboratory_for(flags)
     is_main = threading.current_thread() is threading.main_thread()
     previous = signal.signal(signal.SIGTERM, _leave) if is_main else None
-    laboratory = laboratory_for(flags)
     try:
         yield laboratory
     except BaseException:

@@ -60,7 +60,11 @@ def verify_snippets(
                     progress(len(verdicts), len(repairs.findings))
                 for task in wait(running, 0.5, FIRST_COMPLETED).done:
                     check, group = running.pop(task)
-                    open_groups = task.result() or []
+                    try:
+                        open_groups = task.result() or []
+                    except RecursionError:
+                        open_groups = []
+                        check.give_up(group, "the code is nested too deeply to be cut out")
                     for left in open_groups:
                         running[pool.submit(check.with_drivers, left)] = check, left
                     still_open = {each for left in open_groups for each in left}

@@ -46,8 +46,11 @@ class _Agreement:
     problem: str = ""
 
 
-def compare(reference: Observation, other: Observation) -> Comparison:
-    comparer = _Comparer(reference, other)
+def compare(
+    reference: Observation, other: Observation, *, counts_may_differ: bool = False
+) -> Comparison:
+    """With `counts_may_differ`, outputs that are whole numbers on both sides always agree."""
+    comparer = _Comparer(reference, other, counts_may_differ)
     comparer.parameters()
     comparer.gradients()
     comparer.by_label("output")
@@ -72,7 +75,10 @@ def has_evidence(run: Observation) -> bool:
 
 
 class _Comparer:
-    def __init__(self, reference: Observation, other: Observation) -> None:
+    def __init__(
+        self, reference: Observation, other: Observation, counts_may_differ: bool = False
+    ) -> None:
+        self._counts_may_differ = counts_may_differ
         self._reference = reference
         self._other = other
         self.result = Comparison()
@@ -192,7 +198,7 @@ class _Comparer:
                 )
             elif is_noise:
                 continue
-            gap, problem = _gap(mine, theirs, share, floor)
+            gap, problem = _gap(mine, theirs, share, floor, self._counts_may_differ)
             largest, count = max(largest, gap), count + 1
             if problem:
                 return _Agreement(count, largest, mine.step, _sentence(series, mine, problem))
@@ -203,7 +209,9 @@ def _tolerance(sample: Sample) -> float:
     return 0.0 if sample.packed is None else TOLERANCES.get(sample.dtype, SINGLE_PRECISION)
 
 
-def _gap(mine: Sample, theirs: Sample, share: float, floor: float) -> tuple[float, str]:
+def _gap(
+    mine: Sample, theirs: Sample, share: float, floor: float, counts_may_differ: bool
+) -> tuple[float, str]:
     """The largest difference, and what is wrong if anything is. None counts as zeros."""
     if mine.packed is None or theirs.packed is None:
         present = theirs if mine.packed is None else mine
@@ -221,6 +229,8 @@ def _gap(mine: Sample, theirs: Sample, share: float, floor: float) -> tuple[floa
         if not (math.isfinite(a) and math.isfinite(b)):
             if a != b and not (math.isnan(a) and math.isnan(b)):
                 return largest, f"has {b} in the place of {a:.6g}"
+            continue
+        if is_output and counts_may_differ and a.is_integer() and b.is_integer():
             continue
         scale = max(abs(a), min(mine.size, 1.0)) if is_output else mine.size
         largest = max(largest, abs(a - b))

@@ -134,10 +134,12 @@ class Trial:
             if after.failure.outside and subject.mode == "snippet":
                 return self.inconclusive(reason, self._advice())
             return self._verification(Verdict.MISMATCH, None, reason)
-        comparison = compare(self.reference, after)
+        is_about_traces = any(each.rule == "shared-function" for each in subject.findings)
+        # A program may count its traces, and the eager reference makes none.
+        comparison = compare(self.reference, after, counts_may_differ=is_about_traces)
         if not comparison.difference and comparison.regrouped:
             return self._judge_by_uses(comparison)
-        retraced = [text for text in after.retraced if text not in as_is.retraced]
+        retraced = [it for it in after.retraced if is_about_traces and it not in as_is.retraced]
         reason = comparison.difference or "".join(retraced[:1])
         return self._verification(Verdict.MISMATCH if reason else Verdict.MATCH, comparison, reason)
 
@@ -169,9 +171,22 @@ class Trial:
     ) -> Verification:
         """Look for a cause of the mismatch other than the repair."""
         subject = self._subject
-        if compare(self.reference, subject.run(self._request)).difference:
-            reason = "two runs of the original compute different numbers"
-            return self.inconclusive(reason, "seed all that it draws or shuffles")
+        again = subject.run(self._request)
+        if compare(self.reference, again).difference:
+            # Outputs that never repeat, such as the time of day, are left out.
+            repeated = {(series.label, series.samples) for series in again.of_kind("output")}
+            steady = tuple(
+                series
+                for series in self.reference.series
+                if series.kind != "output" or (series.label, series.samples) in repeated
+            )
+            self.reference = replace(self.reference, series=steady)
+            if compare(self.reference, again).difference or not has_evidence(self.reference):
+                reason = "two runs of the original compute different numbers"
+                return self.inconclusive(reason, "seed all that it draws or shuffles")
+            result = self._judge(after, as_is)
+        if result.verdict is not Verdict.MISMATCH:
+            return result
         is_about_tapes = subject.findings and not faults.is_about_tracing(subject.findings)
         traced_suffices = set(subject.references) == {Reference.FORGIVING}
         if subject.framework == "tensorflow" and is_about_tapes and traced_suffices:
@@ -208,6 +223,8 @@ class Trial:
             failure = self.reference.failure
             mend = "mend that line if it is wrong, or " if failure and failure.stack else ""
             return mend + _TRY_THE_PROGRAM
+        if self.reference.failure and not self._subject.references:
+            return "if that error is the fault, say what the original means with --reference"
         return "check that the program trains when run by hand, in the environment of --python"
 
     def _verification(

@@ -58,9 +58,11 @@ class SnippetCheck:
                 cut = Cut(self._files, driver.path, self._places(left), driver.names)
                 decided = self._try(cut, driver, left)
                 left = [each for each in left if each not in decided]
-        for finding in left:
+        self.give_up(left, "no script or function leads to the faulty line")
+
+    def give_up(self, findings: Sequence[Finding], reason: str) -> None:
+        for finding in findings:
             reference = finding.reference.value
-            reason = "no script or function leads to the faulty line"
             self.verdicts.setdefault(
                 finding,
                 Verification(

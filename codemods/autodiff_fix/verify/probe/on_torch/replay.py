@@ -49,11 +49,11 @@ for _name in ("add", "sub", "mul", "truediv"):
 
 
 class _Input:
-    def __init__(self, value: Any, origin: tuple[_Call, int] | None, updates: int = 0) -> None:
+    def __init__(self, value: Any, origin: tuple[_Call, int] | None, snapshot: Any = None) -> None:
         self.value = value
         self.origin = origin
         self.version = getattr(value, "_version", 0)
-        self.updates = updates
+        self.snapshot = snapshot
 
 
 class _Call:
@@ -131,7 +131,11 @@ class Replay(Mode, Listener):
             if isinstance(value, _Number):
                 inputs.append(_Input(value, value.origin))
             elif isinstance(value, torch.Tensor) and not value.is_inference():
-                inputs.append(_Input(value, self._origins.get(value), self._run.updates[id(value)]))
+                # By value, since a change through `.data` leaves the version as it was.
+                is_weight = isinstance(value, torch.nn.Parameter) or value.requires_grad
+                may_change = self._refreshes and is_weight and value.is_leaf
+                snapshot = value.detach().clone() if may_change else None
+                inputs.append(_Input(value, self._origins.get(value), snapshot))
             else:
                 return value
             return inputs[-1]
@@ -174,11 +178,8 @@ class Replay(Mode, Listener):
     def _again(self, item: _Input) -> Any:
         """The value as the reading has it, or None where that is the value itself."""
         if item.origin is None:
-            tensor = item.value
-            changed = (
-                tensor._version != item.version or self._run.updates[id(tensor)] != item.updates
-            )
-            return tensor if self._refreshes and tensor.requires_grad and changed else None
+            is_same = item.snapshot is None or torch.equal(item.value, item.snapshot)
+            return None if is_same else item.value
         call, at = item.origin
         if call not in self._replayed:
             self._replayed[call] = None
