@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.relevance import Relevance
+from autodiff_fix.analysis.relevance import relevance_of
 from autodiff_fix.analysis.syntax import Definition, File, names_written
 from autodiff_fix.changes import Span
 from autodiff_fix.sources.errors import SourceError
@@ -19,7 +19,7 @@ def with_callers(facts: Facts, places: Iterable[Span]) -> list[File]:
     lines: dict[Path, set[int]] = defaultdict(set)
     for place in places:
         lines[place.path].add(place.line)
-    project, relevance = facts.project, Relevance(facts.project)
+    project, relevance = facts.project, relevance_of(facts.project)
     known = {file.path for file in facts.entries}
     wanted = {
         file.path: [name.encode() for name in _names_around(file, lines[file.path])]

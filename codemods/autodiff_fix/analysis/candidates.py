@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from autodiff_fix.analysis.relevance import Relevance
+from autodiff_fix.analysis.relevance import relevance_of
 from autodiff_fix.sources.project import Project
 
 
 def worth_analysing(path: Path, data: bytes, project: Project) -> bool:
     """Whether the file uses autodiff, or names a function of the project that does."""
-    return Relevance(project).outline(path, data).pattern is not None
+    return bool(relevance_of(project).outline(path, data).lines)

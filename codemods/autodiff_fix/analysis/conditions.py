@@ -20,6 +20,10 @@ class Conditions:
         self._known: dict[tuple[int, Guard, Guard], Guard] = {}
         self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
         self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
+        # How many tests each condition takes when it is written out.
+        self._sizes = [0, 0]
+        self._stand_ins: dict[Guard, Guard] = {}
+        self._restrictions: dict[tuple[Guard, Guard], Guard] = {}
         self._variables = 0
         self.on_tensors: set[int] = set()
         self.periodic: set[int] = set()
@@ -42,6 +46,8 @@ class Conditions:
             return second
         result = self._conjunctions.get((first, second))
         if result is None:
+            if len(self._conjunctions) > limits.CONDITION_STEPS:
+                raise limits.TooComplex("its branches depend on each other in too many ways")
             variable = max(self._tests[first][0], self._tests[second][0])
             first_no, first_yes = self._split(first, variable)
             second_no, second_yes = self._split(second, variable)
@@ -79,6 +85,40 @@ class Conditions:
         """
         return self.both(first, second) in (first, second) and NEVER not in (first, second)
 
+    def is_intricate(self, guard: Guard) -> bool:
+        return self._sizes[guard] > limits.CONDITION_SIZE
+
+    def bounded(self, guard: Guard) -> Guard:
+        """The condition, or an unrelated one in its place if it is too intricate to follow."""
+        if not self.is_intricate(guard):
+            return guard
+        if guard not in self._stand_ins:
+            stand_in = self._stand_ins[guard] = self.fresh(self.arbitrary)
+            self._stand_ins[self.negate(guard)] = self.negate(stand_in)
+        return self._stand_ins[guard]
+
+    def given(self, guard: Guard, known: Guard) -> Guard:
+        """A simpler condition that equals the guard wherever `known` holds."""
+        if known in (NEVER, ALWAYS) or guard in (NEVER, ALWAYS):
+            return guard
+        if guard == known:
+            return ALWAYS
+        result = self._restrictions.get((guard, known))
+        if result is None:
+            variable = max(self._tests[guard][0], self._tests[known][0])
+            no, yes = self._split(guard, variable)
+            known_no, known_yes = self._split(known, variable)
+            if known_no == NEVER:
+                result = self.given(yes, known_yes)
+            elif known_yes == NEVER:
+                result = self.given(no, known_no)
+            elif no == yes:
+                result = self.given(guard, self.either(known_no, known_yes))
+            else:
+                result = self._test(variable, self.given(no, known_no), self.given(yes, known_yes))
+            self._restrictions[guard, known] = result
+        return result
+
     def whichever_item(self, guard: Guard) -> Guard:
         """The part of the guard that holds whatever the unknown indices are."""
         return self.negate(self.forget(self.negate(guard), self.arbitrary))
@@ -112,6 +152,5 @@ class Conditions:
         if guard is None:
             guard = self._known[key] = len(self._tests)
             self._tests.append(key)
-            if guard > limits.CONDITION_NODES:
-                raise limits.TooComplex("its branches depend on each other in too many ways")
+            self._sizes.append(1 + self._sizes[no] + self._sizes[yes])
         return guard

@@ -20,7 +20,7 @@ _ASSIGNED_ATTRIBUTE = re.compile(r"\bself\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append
 
 def run_file(machine: Machine, file: File) -> list[Run]:
     runs: list[Run] = []
-    machine.script = file
+    machine.start_on(file)
     with _new_run(machine, runs, is_open=False):
         scope = machine.modules.get(file.path) or names.run_module(machine, file, "__main__")
     frame = Frame(file)
@@ -33,6 +33,7 @@ def run_file(machine: Machine, file: File) -> list[Run]:
 @contextmanager
 def _new_run(machine: Machine, runs: list[Run], *, is_open: bool) -> Iterator[Run]:
     machine.run, machine.guard, machine.steps = Run(is_open), ALWAYS, 0
+    machine.entry_lines = 0 if is_open else len(machine.script.source.lines)
     runs.append(machine.run)
     yield machine.run
     machine.guard = ALWAYS
@@ -52,7 +53,7 @@ class _Entries:
         self._run_inner_functions()
 
     def _is_relevant(self, node: ast.stmt) -> bool:
-        return self._machine.relevance.is_relevant(self._file.source, self._file.lines_of(node))
+        return self._machine.is_relevant(Site(self._file, node))
 
     def _callers_first(
         self, nodes: list[Definition | ast.ClassDef]
@@ -95,8 +96,7 @@ class _Entries:
 
     def _run_class(self, node: ast.ClassDef) -> None:
         machine, site = self._machine, Site(self._file, node)
-        methods = [each for each in node.body if isinstance(each, Definition)]
-        wanted = [each for each in self._relevant_methods(methods) if each not in machine.entered]
+        wanted = [each for each in self._relevant_methods(node) if each not in machine.entered]
         cls = self._value_of(node) if wanted else None
         if not isinstance(cls, Class):
             return
@@ -105,7 +105,9 @@ class _Entries:
                 made = machine.instances.get(cls) or definitions.instantiate(
                     machine, cls, Call(site, is_open=True), imagined=True
                 )
-                self._forget_settings(made, methods)
+                for each in (made, *made.cells.values()):
+                    if isinstance(each, Instance):
+                        self._forget_settings(each)
             for method in self._callers_first(list(wanted)):
                 if method not in machine.entered and isinstance(method, Definition):
                     self._run_method(made, method)
@@ -116,30 +118,27 @@ class _Entries:
         if member is not None and calls.is_function(member):
             self._run_function(attributes.bound_to(member, made), method)
 
-    def _relevant_methods(self, methods: list[Definition]) -> list[Definition]:
+    def _relevant_methods(self, node: ast.ClassDef) -> list[Definition]:
         """Those that can lead to autodiff, and those that share changing state with traced ones."""
+        methods = [each for each in node.body if isinstance(each, Definition)]
         texts = {method: self._file.lines_of(method) for method in methods}
         relevant = {method for method in methods if self._is_relevant(method)}
         traced = "".join(
             texts[m] for m in relevant if "function" in "".join(map(ast.unparse, m.decorator_list))
         )
         if traced:
-            changing = {name for name in self._assigned_later(methods) if f"self.{name}" in traced}
+            changing = {
+                name for name in _assigned_later(self._file, node) if f"self.{name}" in traced
+            }
             relevant |= {m for m in methods if any(f"self.{name}" in texts[m] for name in changing)}
         return [method for method in methods if method in relevant]
 
-    def _assigned_later(self, methods: list[Definition]) -> set[str]:
-        return {
-            name
-            for method in methods
-            if method.name != "__init__"
-            for name in _ASSIGNED_ATTRIBUTE.findall(self._file.lines_of(method))
-        }
-
-    def _forget_settings(self, made: Instance, methods: list[Definition]) -> None:
+    def _forget_settings(self, made: Instance) -> None:
         """What other methods assign may hold anything by the time that a method is called."""
         machine = self._machine
-        for name in sorted(self._assigned_later(methods)):
+        for name in sorted(
+            {name for cls in made.of.lineage for name in _assigned_later(cls.file, cls.node)}
+        ):
             value = made.cells.get(name)
             if isinstance(value, Const):
                 machine.store(
@@ -179,3 +178,11 @@ def _definitions(statements: list[ast.stmt]) -> Iterator[Definition | ast.ClassD
             yield statement
         elif isinstance(statement, ast.If | ast.Try | ast.With):
             yield from _definitions(statement.body + getattr(statement, "orelse", []))
+
+
+def _assigned_later(file: File, cls: ast.ClassDef) -> set[str]:
+    """The attributes that methods other than `__init__` change."""
+    methods = (
+        each for each in cls.body if isinstance(each, Definition) and each.name != "__init__"
+    )
+    return {name for each in methods for name in _ASSIGNED_ATTRIBUTE.findall(file.lines_of(each))}

@@ -171,7 +171,7 @@ class Run:
     nodes: list[Node] = field(default_factory=list)
     frames: list[Frame] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
-    # Statements that were passed over since their condition is known to be false.
+    # Code that was passed over: its condition is known to be false, or a limit was reached.
     skipped: list[Site] = field(default_factory=list)
     result: Value | None = None
 

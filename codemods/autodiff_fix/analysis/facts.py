@@ -57,9 +57,9 @@ class Facts:
     def was_entered(self, function: ast.AST) -> bool:
         return function in self._machine.entered
 
-    def is_relevant(self, file: File, code: str) -> bool:
-        """Whether the code, which is part of the file, may lead to autodiff."""
-        return self._machine.relevance.is_relevant(file.source, code)
+    def is_relevant(self, site: Site) -> bool:
+        """Whether the code there may lead to autodiff."""
+        return self._machine.is_relevant(site)
 
     def callees(self, call: Site) -> list[Value]:
         called = self._machine.callees.get(call.node, ())

@@ -16,17 +16,34 @@ class Imports:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._listings: dict[Path, frozenset[str]] = {}
+        self._resolved: dict[object, Path | None] = {}
+        self._files: dict[Path, Path | None] = {}
+        self._children: dict[tuple[Path, str], Path | None] = {}
         self._search_paths: dict[Path, tuple[Path, ...]] = {}
 
     def resolve(self, dotted: str, level: int, importer: Path, script: Path) -> Path | None:
         """`script` is the program that is being run; its directory is searched too."""
-        parts = dotted.split(".") if dotted else []
+        if not level and is_outside_project(dotted.partition(".")[0]):
+            return None
+        key = (dotted, level, os.path.dirname(importer), os.path.dirname(script))
+        if key not in self._resolved:
+            self._resolved[key] = self._search(
+                dotted.split(".") if dotted else [], level, importer, script
+            )
+        return self._resolved[key]
+
+    def top_of(self, module: Path) -> Path:
+        """The outermost package around a file, or else the file."""
+        top = module
+        while self.file_of(top.parent) and top.parent != top:
+            top = top.parent
+        return top
+
+    def _search(self, parts: list[str], level: int, importer: Path, script: Path) -> Path | None:
         if level:
             parents = importer.parents
             return self._descend(parents[level - 1], parts) if level <= len(parents) else None
-        if is_outside_project(parts[0]):
-            return None
-        for start in (importer.parent, script.parent):
+        for start in dict.fromkeys((importer.parent, script.parent)):
             for directory in self._search_path(start):
                 if found := self._descend(directory, parts):
                     return found
@@ -34,18 +51,23 @@ class Imports:
 
     def child(self, package: Path, name: str) -> Path | None:
         listing = self._listing(package)
-        if name in listing and self.file_of(package / name):
-            return package / name
-        if f"{name}.py" in listing:
-            return package / f"{name}.py"
-        if name in listing and any(each.endswith(".py") for each in self._listing(package / name)):
-            return package / name
-        return None
+        if name not in listing and f"{name}.py" not in listing:
+            return None
+        if (package, name) not in self._children:
+            folder = package / name
+            is_folder = name in listing and any(e.endswith(".py") for e in self._listing(folder))
+            found = folder if is_folder else None
+            if f"{name}.py" in listing and not (is_folder and self.file_of(folder)):
+                found = package / f"{name}.py"
+            self._children[package, name] = found
+        return self._children[package, name]
 
     def file_of(self, module: Path) -> Path | None:
-        if module.suffix in (".py", ".ipynb"):
-            return module
-        return module / "__init__.py" if "__init__.py" in self._listing(module) else None
+        if module not in self._files:
+            is_package = "__init__.py" in self._listing(module)
+            found = module / "__init__.py" if is_package else None
+            self._files[module] = module if module.suffix in (".py", ".ipynb") else found
+        return self._files[module]
 
     def _descend(self, directory: Path, parts: list[str]) -> Path | None:
         found: Path | None = directory
@@ -67,7 +89,9 @@ class Imports:
     def _listing(self, directory: Path) -> frozenset[str]:
         if directory not in self._listings:
             try:
-                self._listings[directory] = frozenset(os.listdir(directory))
+                self._listings[directory] = frozenset(
+                    () if directory.suffix == ".py" else os.listdir(directory)
+                )
             except OSError:
                 self._listings[directory] = frozenset()
         return self._listings[directory]

@@ -3,10 +3,19 @@
 from __future__ import annotations
 
 # Past this many steps in one run, calls that cannot lead to autodiff are no longer followed.
+# A library's functions are run on unknown arguments, so less is to be learnt from their helpers.
 STEPS_PER_RUN = 30_000
-STEPS_PER_LINE = 60
-# Past this multiple of that budget, the file is refused.
-REFUSAL_FACTOR = 20
+STEPS_IN_LIBRARY = 600
+STEPS_PER_LINE = 10
+# Past these multiples of that budget, loops go round once, and then no call is followed.
+ONE_ROUND_FACTOR = 4
+NO_CALLS_FACTOR = 8
+# Past this, the file is refused.
+REFUSAL_STEPS = 500_000
+REFUSAL_STEPS_PER_LINE = 200
+# How much of modules that use no autodiff is read for one file.
+BACKGROUND_BYTES = 1_000_000
+BACKGROUND_BYTES_IN_LIBRARY = 12_000
 
 CALL_DEPTH = 200
 COLD_CALL_DEPTH = 10
@@ -14,7 +23,8 @@ RECURSION_DEPTH = 3
 LOOPS_RUN_TWICE = 5
 UNROLLED_ITEMS = 6
 ALTERNATIVES = 8
-CONDITION_NODES = 2_000_000
+CONDITION_SIZE = 24
+CONDITION_STEPS = 1_000_000
 
 
 class TooComplex(Exception):

@@ -1,190 +1,189 @@
-"""Tells from a file's bytes, without parsing it, which of its functions can lead to autodiff."""
+"""Which files and functions of a project can lead to autodiff, across its imports."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, proxy
 
 from autodiff_fix.analysis.imports import imports_of
+from autodiff_fix.analysis.outlines import (
+    Import,
+    Outline,
+    autodiff_in,
+    import_statements,
+    mentions,
+    outline_of,
+    parse_import,
+)
 from autodiff_fix.sources.project import Project
-from autodiff_fix.sources.source import Source
 
-# Every fault needs one of these, in its own file or in a function that it calls.
-_AUTODIFF = re.compile(rb"GradientTape|backward\s*\(|\.grad\s*\(|\.(?:gradient|\w*jacobian)\s*\(")
-_DEFINITION = re.compile(rb"\n([ \t\f]*)(?:async[ \t]+)?(def|class)[ \t]+([^\s(:\[]+)")
-_ALIAS = re.compile(rb"([\w.]+)[ \t]+as[ \t]+(\w+)")
-_WORD = re.compile(rb"[\w\x80-\xff]+")
-_IMPORT = re.compile(rb"import[ \t]*(\([^)]*|[^\n;#]*)")
-_FROM = re.compile(rb"(?:^|[;:\"\xbf])[ \t\f]*from[ \t]*(\.*)[ \t]*([\w.]*)[ \t]+$")
-_IMPLICITLY_CALLED = (b"__init__", b"__call__", b"forward", b"call", b"train_step")
-
-
-@dataclass(frozen=True)
-class Outline:
-    # Words that show autodiff at work in this file, under the names that it gives them.
-    pattern: re.Pattern[bytes] | None
-    # Its functions that can lead there, and the classes whose objects do when called.
-    names: frozenset[bytes]
-
-
-_NOTHING = Outline(None, frozenset())
-_IMPORTERS: WeakKeyDictionary[Project, dict[Path, list[Path]]] = WeakKeyDictionary()
-_OUTLINES: WeakKeyDictionary[Project, dict[object, Outline]] = WeakKeyDictionary()
+# A name that an import makes available, and the ways to autodiff through it.
+Way = tuple[bytes, tuple[bytes, ...]]
+_MOST_CACHED = 30_000
 
 
 class Relevance:
     def __init__(self, project: Project) -> None:
-        self._project = project
+        self._project: Project = proxy(project)
         self._imports = imports_of(project)
-        self._outlines = _OUTLINES.setdefault(project, {})
-
-    def leads_to_autodiff(self, source: Source, function: str) -> bool:
-        return function.encode() in self.outline(source.path).names
-
-    def is_relevant(self, source: Source, code: str) -> bool:
-        outline = self.outline(source.path)
-        data = code.encode("utf-8", "replace")
-        if outline.pattern is None:
-            return False
-        return bool(outline.pattern.search(data)) or not outline.names.isdisjoint(
-            _WORD.findall(data)
-        )
+        self._outlines: dict[Path, Outline] = {}
+        self._offered: dict[Path, Outline] = {}
+        self._sizes: dict[Path, int] = {}
+        self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
+        self._reexports: dict[Path, list[Import]] = {}
+        self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
     def outline(self, path: Path, data: bytes | None = None) -> Outline:
         if path not in self._outlines:
-            self._outlines[path] = _NOTHING  # Modules may import each other.
-            data = self._code(path, data)
-            self._outlines[path] = _outline(data, self._words(path, data))
+            if len(self._outlines) > _MOST_CACHED:
+                for cache in (
+                    self._outlines,
+                    self._offered,
+                    self._sizes,
+                    self._ways,
+                    self._reexports,
+                ):
+                    cache.clear()
+            code = self._code(path, data)
+            self._outlines[path] = outline_of(code, autodiff_in(code) + self._imported(path, code))
         return self._outlines[path]
+
+    def offers(self, module: Path, name: str) -> tuple[bytes, ...]:
+        """The ways to autodiff through a name of a module, which may be one that it imports."""
+        pending, seen = [(module, name)], set()
+        while pending:
+            current = pending.pop()
+            file = self._imports.file_of(current[0]) if current not in seen else None
+            seen.add(current)
+            if file is None:
+                continue
+            if ways := self._offer(file).exports.get(current[1]):
+                return ways
+            for each in self._reexports.get(file, ()):
+                for original, alias in each.names:
+                    if alias in (current[1], "*") and (found := self._resolve(each, file)):
+                        pending.append((found, current[1] if alias == "*" else original))
+        return ()
+
+    def size_of(self, file: Path) -> int:
+        self._offer(file)
+        return self._sizes[file]
 
     def importers_of(self, module: Path) -> list[Path]:
         """The project's files that import the module, directly or not."""
-        if self._project not in _IMPORTERS:
-            index = _IMPORTERS[self._project] = {}
-            for path in self._project.files():
-                for imported in set(self.imported_files(path, self._code(path, None))):
-                    index.setdefault(imported, []).append(path)
         found, pending = {module: None}, [module]
+        index = self._importer_index(self._imports.top_of(module))
         while pending:
-            for path in _IMPORTERS[self._project].get(pending.pop(), ()):
+            for path in index.get(pending.pop(), ()):
                 if path not in found:
                     found[path] = None
                     pending.append(path)
         return list(found)[1:]
 
-    def imported_files(self, path: Path, data: bytes) -> Iterator[Path]:
-        for level, module, names in imports_in(data):
-            found = self._imports.resolve(module, level, path, path)
-            if found is not None:
-                children = [self._imports.child(found, name) for name in names]
-                for each in (found, *children):
-                    if each and (file := self._imports.file_of(each)):
-                        yield file
+    def _offer(self, file: Path) -> Outline:
+        """What a module does itself. What it passes on from others is followed by name."""
+        if file not in self._offered:
+            code = self._code(file, None)
+            self._sizes[file] = len(code)
+            self._offered[file] = outline_of(code, autodiff_in(code))
+            if file.name == "__init__.py":
+                statements = import_statements(code)
+                self._reexports[file] = [each for s in statements for each in parse_import(*s)]
+        return self._offered[file]
+
+    def _imported(self, path: Path, code: bytes) -> list[int]:
+        """The offsets at which the code names something imported that leads to autodiff."""
+        directory, offsets = str(path.parent), []
+        for before, after in import_statements(code):
+            key = (directory, before, after)
+            ways = self._ways.get(key)
+            if ways is None:
+                parsed = parse_import(before, after)
+                ways = self._ways[key] = tuple(
+                    w for each in parsed for w in self._ways_of(each, path)
+                )
+            for name, methods in ways:
+                uses = [o for o in mentions(code, name) if not _is_imported_there(code, o)]
+                for method in methods if uses else ():
+                    offsets += mentions(code, method) if method else uses
+        return offsets
+
+    def _ways_of(self, statement: Import, importer: Path) -> Iterator[Way]:
+        module = self._resolve(statement, importer)
+        if module is None:
+            return
+        wholes = [] if statement.names and statement.names[0][0] != "*" else [module]
+        for name, alias in statement.names:
+            if child := self._imports.child(module, name):
+                wholes.append(child)
+            if ways := self.offers(module, name) or self._passes_on(module, name):
+                yield alias.encode(), ways
+        for file in filter(None, map(self._imports.file_of, wholes)):
+            exported = {*self._offer(file).exports}
+            exported |= {alias for each in self._reexports.get(file, ()) for _, alias in each.names}
+            for name in sorted(exported):
+                if ways := self.offers(file, name):
+                    yield name.encode(), ways
+
+    def _passes_on(self, module: Path, name: str) -> tuple[bytes, ...]:
+        """Through a script's own helper, which calls what a third module does."""
+        if module.suffix != ".py" or self._imports.file_of(module.parent):
+            return ()
+        code = self._code(module, None)
+        offsets = [
+            offset
+            for statement in import_statements(code)
+            for each in parse_import(*statement)
+            if (found := self._resolve(each, module)) and (file := self._imports.file_of(found))
+            for exported in self._offer(file).exports
+            for offset in mentions(code, exported.encode())
+        ]
+        return outline_of(code, offsets).exports.get(name, ())
+
+    def _resolve(self, statement: Import, importer: Path) -> Path | None:
+        return self._imports.resolve(statement.module, statement.level, importer, importer)
+
+    def _importer_index(self, top: Path) -> dict[Path, list[Path]]:
+        """Who imports what, among the files that name the top package or are in it."""
+        if top not in self._importers:
+            index = self._importers[top] = {}
+            word, inside = top.stem.encode(), str(top)
+            for path in self._project.files():
+                code = self._code(path, None)
+                if word in code or str(path).startswith(inside):
+                    for imported in self._imported_files(path, code):
+                        index.setdefault(imported, []).append(path)
+        return self._importers[top]
+
+    def _imported_files(self, path: Path, code: bytes) -> set[Path]:
+        modules = []
+        for statement in import_statements(code):
+            for each in parse_import(*statement):
+                if found := self._resolve(each, path):
+                    modules += [
+                        found,
+                        *(self._imports.child(found, name) for name, _ in each.names),
+                    ]
+        return {file for module in modules if module and (file := self._imports.file_of(module))}
 
     def _code(self, path: Path, data: bytes | None) -> bytes:
         data = self._project.data(path) if data is None else data
-        if data and (path.suffix != ".py" or b"\r" in data or b"\0" in data):
+        if data and (not path.name.endswith(".py") or b"\r" in data or b"\0" in data):
             source = self._project.source(path)
             return source.text.encode("utf-8", "replace") if source else data
         return data or b""
 
-    def _words(self, path: Path, data: bytes) -> list[bytes]:
-        words = _trigger_patterns(data)
-        imported = {
-            name
-            for file in dict.fromkeys(self.imported_files(path, data))
-            for name in self.outline(file).names
-            if name in data
-        }
-        aliases = {new for old, new in _ALIAS.findall(data) if old in imported} if imported else ()
-        return words + [rb"\b%s\b" % re.escape(name) for name in sorted({*imported, *aliases})]
+
+def _is_imported_there(code: bytes, offset: int) -> bool:
+    line = code[code.rfind(b"\n", 0, offset) + 1 : offset]
+    return line.lstrip().startswith((b"from ", b"import "))
 
 
-def _trigger_patterns(data: bytes) -> list[bytes]:
-    patterns = []
-    if any(word in data for word in (b"backward", b"GradientTape", b".grad", b"jacobian")):
-        if _AUTODIFF.search(data):
-            patterns.append(_AUTODIFF.pattern)
-    renamed: list[bytes] = []
-    if b"autograd" in data and re.search(rb"autograd[ \t]+import", data):
-        renamed += [b"grad", b"backward"]
-    has_tensorflow = b"tensorflow" in data
-    if b"function" in data and (has_tensorflow or b"tf.function" in data):
-        if re.search(rb"\.function\b", data):
-            patterns.append(rb"\.function\b")
-        if re.search(rb"tensorflow[\w.]*[ \t]+import[ \t]*(\*|(\([^)]*|[^\n]*)\bfunction\b)", data):
-            renamed.append(b"function")
-    if b"GradientTape" in data:
-        renamed.append(b"GradientTape")
-    if b".fit(" in data and re.search(rb"\n[^>\n]*\.compile\(", data):
-        patterns.append(rb"\.fit\(")
-    if renamed:
-        renamed += [new for old, new in _ALIAS.findall(data) if old in renamed]
-        patterns += [rb"\b%s\b" % word for word in renamed]
-    return patterns
+_BY_PROJECT: WeakKeyDictionary[Project, Relevance] = WeakKeyDictionary()
 
 
-def _outline(data: bytes, patterns: list[bytes]) -> Outline:
-    if not patterns:
-        return _NOTHING
-    pattern = re.compile(b"|".join(patterns))
-    bodies = list(_bodies(data))
-    names: set[bytes] = set()
-    users: dict[bytes, list[list[bytes]]] = {}
-    pending = [owners for owners, body in bodies if pattern.search(body)]
-    for owners, body in bodies if pending else ():
-        for word in set(_WORD.findall(body)):
-            users.setdefault(word, []).append(owners)
-    while pending:
-        for name in pending.pop():
-            if name not in names:
-                names.add(name)
-                pending += users.get(name, ()) if name not in _IMPLICITLY_CALLED[:1] else ()
-    # `step = tf.function(work)` at the top level makes `step` such a function.
-    names.update(
-        match[1]
-        for match in re.finditer(rb"\n(\w+)[ \t]*=([^\n]*)", data)
-        if pattern.search(match[2])
-    )
-    return Outline(pattern, frozenset(names - {b"__init__"}))
-
-
-def _bodies(data: bytes) -> Iterator[tuple[list[bytes], bytes]]:
-    """Each function's text, roughly, with the names that lead to it."""
-    data = b"\n" + data
-    matches = list(_DEFINITION.finditer(data))
-    starts = [_with_decorators(data, match.start()) for match in matches]
-    around: list[tuple[int, bytes, bytes]] = []
-    for match, end in zip(matches, [*starts[1:], len(data)], strict=False):
-        indent, kind, name = len(match[1]), match[2], match[3]
-        around = [each for each in around if each[0] < indent]
-        if kind == b"def":
-            owners = [n for _, k, n in around if k == b"def" or name in _IMPLICITLY_CALLED]
-            head = data[_with_decorators(data, match.start()) : match.start()]
-            yield [name, *owners], head + data[match.end() : end]
-        around.append((indent, kind, name))
-
-
-def _with_decorators(data: bytes, start: int) -> int:
-    above = data.rfind(b"\n\n", max(start - 600, 0), start)
-    decorator = re.compile(rb"\n[ \t]*@").search(data, max(above, start - 600, 0), start)
-    return decorator.start() if decorator else start
-
-
-def imports_in(data: bytes) -> Iterator[tuple[int, str, list[str]]]:
-    """Level, module and names of whatever looks like an import."""
-    for match in _IMPORT.finditer(data):
-        start = match.start()
-        before = data[data.rfind(b"\n", 0, start) + 1 : start]
-        names = [
-            part.split()[0]
-            for part in match[1].decode("utf-8", "replace").lstrip("(").split(",")
-            if part.strip()
-        ]
-        if not before.strip(b" \t\f\xef\xbb\xbf"):
-            yield from ((0, name, []) for name in names if not name.startswith("."))
-        elif (source := _FROM.search(before)) and (source[1] or source[2]):
-            yield len(source[1]), source[2].decode(), names
+def relevance_of(project: Project) -> Relevance:
+    if project not in _BY_PROJECT:
+        _BY_PROJECT[project] = Relevance(project)
+    return _BY_PROJECT[project]

@@ -53,10 +53,9 @@ class File:
     def attributes(self, name: str) -> list[Site]:
         return self.names("." + name)
 
-    def lines_of(self, node: ast.stmt | ast.expr) -> str:
-        decorators = getattr(node, "decorator_list", None)
-        first = decorators[0].lineno if decorators else node.lineno
-        return "\n".join(self.source.lines[first - 1 : node.end_lineno])
+    def lines_of(self, node: ast.AST) -> str:
+        first, last = line_range(node)
+        return "\n".join(self.source.lines[first - 1 : last])
 
 
 @dataclass(frozen=True, slots=True)
@@ -255,3 +254,9 @@ def names_written(root: ast.AST) -> set[str]:
 
 def is_written(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
+
+
+def line_range(node: ast.AST) -> tuple[int, int]:
+    """The first and last line, decorators included."""
+    first = getattr(next(iter(getattr(node, "decorator_list", ())), node), "lineno", 1)
+    return first, getattr(node, "end_lineno", first)

@@ -23,7 +23,7 @@ from autodiff_fix.analysis.interpreter import (
     unseen,
 )
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
-from autodiff_fix.analysis.syntax import Site, own_nodes
+from autodiff_fix.analysis.syntax import Site, line_range, own_nodes
 from autodiff_fix.analysis.values import (
     NONE,
     Bound,
@@ -135,6 +135,7 @@ def call(machine: Machine, callee: Value, given: Call) -> Value:
 def _invoke(machine: Machine, function: Function, given: Call) -> Value:
     if reason := _reason_not_to_follow(machine, function):
         machine.lose_track(given.site, f"`{function.name}` was not followed: {reason}")
+        machine.run.skipped.append(function.site)
         return unseen.call(machine, function.name, given)
     if _is_generator(machine, function):
 
@@ -158,7 +159,7 @@ def _reason_not_to_follow(machine: Machine, function: Function) -> str | None:
     frame = machine.context.frame
     if frame.depth >= limits.CALL_DEPTH:
         return "the calls are nested too deeply"
-    is_cold = not machine.relevance.leads_to_autodiff(function.file.source, function.name)
+    is_cold = not machine.is_relevant(function.site)
     repeats = sum(
         1 for each in frame.stack() if each.function and each.function.node is function.node
     )
@@ -166,7 +167,7 @@ def _reason_not_to_follow(machine: Machine, function: Function) -> str | None:
         return "it calls itself"
     if is_cold and frame.cold_depth >= limits.COLD_CALL_DEPTH:
         return "it is too far from the training code"
-    if machine.steps > machine.budget * (1 if is_cold else 8):
+    if machine.steps > machine.budget * (1 if is_cold else limits.NO_CALLS_FACTOR):
         return "the effort limit was reached"
     return None
 
@@ -185,9 +186,12 @@ def _run(
 ) -> Value:
     caller = machine.context.frame
     frame = Frame(function.file, function, caller, given.site, caller.depth + 1)
-    if not machine.relevance.leads_to_autodiff(function.file.source, function.name):
+    if not machine.is_relevant(function.site):
         frame.cold_depth = caller.cold_depth + 1
     frame.scope = machine.make(Scope, function.site, parent=function.closure)
+    if not frame.cold_depth and function.node not in machine.entered:
+        first, last = line_range(function.node)
+        machine.entry_lines += last - first
     frame.started, frame.consumer = machine.clock, consumer
     machine.run.frames.append(frame)
     machine.entered.add(function.node)
@@ -202,10 +206,14 @@ def _run(
         else:
             value = NONE
             statements.execute_block(machine, function.node.body)
+    conditions = machine.conditions
     frame.returns.append((machine.guard, value))
     for guard, _ in frame.returns:
-        machine.guard = machine.conditions.either(machine.guard, guard)
-    frame.result, frame.ended = machine.choose(frame.returns, given.site), machine.clock
+        machine.guard = conditions.either(machine.guard, guard)
+    returns = [(conditions.given(guard, machine.guard), result) for guard, result in frame.returns]
+    frame.result, frame.ended = machine.choose(returns, given.site), machine.clock
+    if consumer is None and machine.guard != NEVER:
+        machine.guard = frame.scope.guard  # What made it raise is of no more interest.
     return frame.result
 
 

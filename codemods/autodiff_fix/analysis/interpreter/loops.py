@@ -85,7 +85,9 @@ def twice(
         activity = machine.activity
         yield ALWAYS, body
         is_deep = len(machine.context.rounds) > limits.LOOPS_RUN_TWICE
-        if machine.activity != activity and (is_deep or machine.steps > 4 * machine.budget):
+        if machine.activity != activity and (
+            is_deep or machine.steps > limits.ONE_ROUND_FACTOR * machine.budget
+        ):
             machine.lose_track(site, "this loop was followed for one round only")
         elif machine.activity != activity or not (machine.context.rounds or machine.is_tired):
             yield ALWAYS, body

@@ -15,8 +15,9 @@ from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Conditions, Guard
 from autodiff_fix.analysis.context import Context, Frame
 from autodiff_fix.analysis.events import Run
 from autodiff_fix.analysis.imports import imports_of
-from autodiff_fix.analysis.relevance import Relevance
-from autodiff_fix.analysis.syntax import File, Site
+from autodiff_fix.analysis.outlines import Outline
+from autodiff_fix.analysis.relevance import relevance_of
+from autodiff_fix.analysis.syntax import File, Site, line_range
 from autodiff_fix.analysis.values import (
     NONE,
     Choice,
@@ -77,15 +78,18 @@ class Machine:
     def __init__(self, project: Project, script: File) -> None:
         self.project = project
         self.imports = imports_of(project)
-        self.relevance = Relevance(project)
-        self.script = script
+        self.relevance = relevance_of(project)
+        self.start_on(script)
         self.conditions = Conditions()
         self.guard: Guard = ALWAYS
         self.context = Context(Frame(script))
         self.clock = 0
         self.run = Run()
         self.steps = 0
-        self.budget = limits.STEPS_PER_RUN + limits.STEPS_PER_LINE * len(script.source.lines)
+        self.entry_lines = 0
+        # The size of the modules that were read only to learn what a name is.
+        self.background_bytes = 0
+        self._outlines: dict[File, Outline] = {}
         # Counts what a second round of a loop could tell more about.
         self.activity = 0
         self.runs_eagerly = False
@@ -139,12 +143,29 @@ class Machine:
     def lose_track(self, site: Site, reason: str) -> None:
         self.blind_spots.setdefault(site, reason)
 
+    def is_relevant(self, site: Site) -> bool:
+        """Whether the code there may lead to autodiff."""
+        if site.file not in self._outlines:
+            self._outlines[site.file] = self.relevance.outline(site.file.path)
+        return self._outlines[site.file].has_any_between(*line_range(site.node))
+
+    def start_on(self, script: File) -> None:
+        self.script = script
+        # A program or one of its helpers, as opposed to a part of a library.
+        is_loose = self.imports.top_of(script.path) == script.path
+        self.is_script = is_loose or "__main__" in script.source.text
+
+    @property
+    def budget(self) -> int:
+        base = limits.STEPS_PER_RUN if self.is_script else limits.STEPS_IN_LIBRARY
+        return base + limits.STEPS_PER_LINE * self.entry_lines
+
     @property
     def is_tired(self) -> bool:
         return self.steps > self.budget
 
     def check_effort(self) -> None:
-        if self.steps > self.budget * limits.REFUSAL_FACTOR:
+        if self.steps > limits.REFUSAL_STEPS + limits.REFUSAL_STEPS_PER_LINE * self.entry_lines:
             raise limits.TooComplex(f"following its calls and loops took over {self.steps:,} steps")
 
     @contextmanager
@@ -166,6 +187,8 @@ class Machine:
                     merged[value] = conditions.either(merged.get(value, NEVER), guard)
         if len(merged) > limits.ALTERNATIVES:
             merged = self._condense(merged, site)
+        if len(merged) > 1 and any(map(conditions.is_intricate, merged.values())):
+            return self._one_of(list(merged))
         if len(merged) <= 1:
             return next(iter(merged), NONE)
         return Choice(tuple((guard, value) for value, guard in merged.items()))
@@ -200,8 +223,12 @@ class Machine:
     def store(self, owner: Thing, name: str, value: Value, site: Site) -> None:
         old = owner.cells.get(name)
         if old is not None and self.guard not in (ALWAYS, owner.guard):
-            elsewhere = self.conditions.without(owner.guard, self.guard)
-            value = self.choose([(self.guard, value), (elsewhere, old)], site)
+            here = self.conditions.given(self.guard, owner.guard)
+            # Under an intricate condition, the latest value is the best guess.
+            if not self.conditions.is_intricate(here):
+                value = self.choose([(here, value), (self.conditions.negate(here), old)], site)
+            else:
+                self.lose_track(site, "this depends on too many conditions")
         if self.trail is not None:
             self.trail.append((owner.cells, name, _ABSENT if old is None else old))
         owner.cells[name] = value
@@ -229,14 +256,21 @@ class Machine:
 
     def any_of(self, values: Sequence[Value], key: object, site: Site) -> Value:
         """One of the values, the same one each time for the same key."""
-        choices: list[Guard] = self.memo.setdefault(("any", key), [])
-        options, rest = [], ALWAYS
-        for position, value in enumerate(values[:-1]):
+        guards = self._arbitrary(len(values), self.memo.setdefault(("any", key), []))
+        return self.choose(zip(guards, values, strict=True), site)
+
+    def _one_of(self, values: Sequence[Value]) -> Choice:
+        return Choice(tuple(zip(self._arbitrary(len(values), []), values, strict=True)))
+
+    def _arbitrary(self, count: int, choices: list[Guard]) -> list[Guard]:
+        """Conditions of which exactly one holds."""
+        conditions, guards, rest = self.conditions, [], ALWAYS
+        for position in range(count - 1):
             if position == len(choices):
-                choices.append(self.conditions.fresh(self.conditions.arbitrary))
-            options.append((self.conditions.both(rest, choices[position]), value))
-            rest = self.conditions.without(rest, choices[position])
-        return self.choose([*options, (rest, values[-1])], site)
+                choices.append(conditions.fresh(conditions.arbitrary))
+            guards.append(conditions.both(rest, choices[position]))
+            rest = conditions.without(rest, choices[position])
+        return [*guards, rest]
 
     def _condense(self, options: dict[Value, Guard], site: Site) -> dict[Value, Guard]:
         """Merge the computed values into one node, and drop the oldest of the others."""

@@ -6,6 +6,7 @@ import ast
 import builtins
 from pathlib import Path
 
+from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS
 from autodiff_fix.analysis.context import Context, Frame
 from autodiff_fix.analysis.events import Read, Run, Write
@@ -109,6 +110,10 @@ def _from_star_imports(machine: Machine, module: Scope, name: str, site: Site) -
 def member(machine: Machine, module: ModuleRef, name: str, site: Site) -> Value | None:
     """A name of a project's module or package."""
     submodule = machine.imports.child(module.path, name)
+    if not _is_worth_reading(machine, module, name):
+        if submodule is None:
+            machine.lose_track(site, f"`{name}` was not looked up: the effort limit was reached")
+        return ModuleRef(submodule) if submodule else None
     scope = scope_of(machine, module, site)
     cell = scope.cells.get(name) if scope else None
     is_pending = isinstance(cell, Deferred) and cell.computing and cell.value is None
@@ -193,3 +198,15 @@ def _module(machine: Machine, dotted: str, level: int, site: Site) -> Value:
 
 def is_object_of(value: Value, cls: Class) -> bool:
     return isinstance(value, Instance) and cls in value.of.lineage
+
+
+def _is_worth_reading(machine: Machine, module: ModuleRef, name: str) -> bool:
+    path = machine.imports.file_of(module.path)
+    if path is None or path in machine.modules or machine.relevance.offers(module.path, name):
+        return True
+    size = machine.relevance.size_of(path)
+    allowed = limits.BACKGROUND_BYTES if machine.is_script else limits.BACKGROUND_BYTES_IN_LIBRARY
+    if machine.background_bytes + size > allowed:
+        return False
+    machine.background_bytes += size
+    return True

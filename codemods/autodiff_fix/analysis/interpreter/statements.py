@@ -44,7 +44,11 @@ def _arms(machine: Machine, arms: Sequence[tuple[Guard, Sequence[ast.stmt]]]) ->
 
 def _if(machine: Machine, node: ast.If) -> None:
     test = truth.decide(machine, expressions.evaluate(machine, node.test), machine.site(node.test))
+    start = machine.guard
     _arms(machine, [(test, node.body), (machine.conditions.negate(test), node.orelse)])
+    is_check = isinstance(node.body[0], ast.Raise) and not node.orelse
+    if is_check and machine.guard != NEVER:
+        machine.guard = start  # Like an assertion, it is taken to pass.
 
 
 def _match(machine: Machine, node: ast.Match) -> None:

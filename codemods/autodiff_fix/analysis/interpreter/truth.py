@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.events import Branch
 from autodiff_fix.analysis.interpreter.machine import Machine, key_of
@@ -48,7 +49,7 @@ def decide(machine: Machine, value: Value, site: Site) -> Guard:
     """The condition of an `if`, a `while` or the like."""
     if machine.context.trace:
         machine.record(Branch, site, value=value)
-    return truth(machine, value)
+    return machine.conditions.bounded(truth(machine, value))
 
 
 def truth(machine: Machine, value: Value) -> Guard:
@@ -76,7 +77,7 @@ def for_options(machine: Machine, value: Value, test: Callable[[Value], Guard]) 
     result = NEVER
     for guard, option in options_of(value):
         result = machine.conditions.either(result, machine.conditions.both(guard, test(option)))
-    return result
+    return machine.conditions.bounded(result)
 
 
 def boolean(machine: Machine, guard: Guard, site: Site, *operands: Value) -> Value:
@@ -151,7 +152,7 @@ def _equals_constant(machine: Machine, value: Value, constant: Const) -> Guard:
     equalities: dict[object, Guard] = machine.memo.setdefault(("equals", value), {})
     if constant.value not in equalities:
         guard = _condition(machine, ("equals", value, constant.value), [value])
-        for other in equalities.values():
+        for other in list(equalities.values())[-limits.CONDITION_SIZE // 2 :]:
             guard = machine.conditions.without(guard, other)
         equalities[constant.value] = guard
     return equalities[constant.value]

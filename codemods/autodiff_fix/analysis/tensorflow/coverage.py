@@ -192,7 +192,8 @@ def _unwatched(facts: Facts, life: Life, query: Query, followed: list[Node]) -> 
     if life.watches:
         watched = {node.origin for watch in life.watches for node in watch.watched}
         if any(
-            is_unknown(node) or node.op in (Op.ELEMENT, Op.MERGE, "identity") for node in watched
+            is_unknown(node) or node.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(node)
+            for node in watched
         ):
             return []
     else:
@@ -287,3 +288,8 @@ def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool
         and all(p.origin is source or p.kind is Kind.NUMBER for _, p in node.parents)
         for node in users
     )
+
+
+def _is_conversion(node: Node) -> bool:
+    """Whether the node may be another name for a tensor that existed before."""
+    return node.op == "identity" and any(p.kind is Kind.TENSOR for _, p in node.parents)

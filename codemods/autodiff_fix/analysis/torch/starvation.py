@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import takewhile
 
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.context import Loop, call_path, loop_between
@@ -92,7 +93,9 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
     feeding = [
         p for p in passes if not p.event.returns_gradients and any(map(is_trained, p.holders))
     ]
-    is_fed = last in feeding or any(is_trained(h) for p in feeding for h in p.owned | p.leaks_into)
+    is_fed = last in feeding or any(
+        _survives(facts, p, h, step) for p in feeding for h in p.holders if is_trained(h)
+    )
     if is_fed:
         return _wiped(facts, step, feeding) or _severed(facts, step, feeding[-1], whole=False)
     members = weights.families.members(optimizer)
@@ -247,3 +250,15 @@ def _may_zero(facts: Facts, zero: Zero, optimizer: Thing) -> bool:
         return True
     members = weights.families.members(zero.subject)
     return any(optimizer in weights.optimizers_of(member) for member in members)
+
+
+def _survives(facts: Facts, this: Pass, holder: Thing, step: Step) -> bool:
+    touches = takewhile(
+        lambda each: each.time < step.time, this.timeline.after(holder, this.event.time)
+    )
+    return not any(
+        isinstance(each, Zero)
+        and not each.partial
+        and facts.conditions.implies(step.guard, each.guard)
+        for each in touches
+    )
