@@ -97,6 +97,7 @@ class Context(NamedTuple):
     tapes: tuple[Tape, ...] = ()
     # The `no_grad` block or decorator in force.
     no_grad: Site | None = None
+    enables_grad: bool = False
     # The `try` or `raises` block that expects an error here.
     excuse: Site | None = None
     # Inside code that a framework runs once for an object, such as `build`.

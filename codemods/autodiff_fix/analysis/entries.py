@@ -12,7 +12,7 @@ from autodiff_fix.analysis.context import Context, Frame
 from autodiff_fix.analysis.events import Run
 from autodiff_fix.analysis.interpreter import attributes, calls, definitions, names, tensors
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
-from autodiff_fix.analysis.syntax import Definition, File, Site
+from autodiff_fix.analysis.syntax import Definition, File, Site, parameters
 from autodiff_fix.analysis.values import Class, Const, Instance, Items, Lazy, Scope, Table, Value
 
 _ASSIGNED_ATTRIBUTE = re.compile(r"\bself\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b)")
@@ -45,12 +45,22 @@ class _Entries:
 
     def run_all(self) -> None:
         found = list(_definitions(self._file.tree.body))
+        self._run_loose_methods([each for each in found if _takes_self(each)])
         for node in self._callers_first([each for each in found if self._is_relevant(each)]):
             if isinstance(node, ast.ClassDef):
                 self._run_class(node)
             elif node not in self._machine.entered:
                 self._run_function(self._value_of(node), node)
         self._run_inner_functions()
+
+    def _run_loose_methods(self, nodes: list[Definition | ast.ClassDef]) -> None:
+        """Methods that were pasted without their class still share one `self`."""
+        uncalled: list[ast.stmt] = [each for each in nodes if each not in self._machine.entered]
+        if len(uncalled) > 1 and any(map(self._is_relevant, uncalled)):
+            cls = ast.parse("class _: ...").body[0]
+            assert isinstance(cls, ast.ClassDef)
+            cls.body = uncalled
+            self._run_class(cls)
 
     def _is_relevant(self, node: ast.stmt) -> bool:
         return self._machine.is_relevant(Site(self._file, node))
@@ -186,3 +196,7 @@ def _assigned_later(file: File, cls: ast.ClassDef) -> set[str]:
         each for each in cls.body if isinstance(each, Definition) and each.name != "__init__"
     )
     return {name for each in methods for name in _ASSIGNED_ATTRIBUTE.findall(file.lines_of(each))}
+
+
+def _takes_self(node: Definition | ast.ClassDef) -> bool:
+    return isinstance(node, Definition) and parameters(node)[:1] == ["self"]

@@ -15,8 +15,17 @@ from autodiff_fix.analysis.events import Run
 from autodiff_fix.analysis.interpreter.attributes import function_in
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.keras_version import keras_version
-from autodiff_fix.analysis.syntax import Definition, File, Site, last_name
+from autodiff_fix.analysis.syntax import (
+    AnyFunction,
+    Definition,
+    File,
+    Site,
+    has_unpacking,
+    last_name,
+    parameters,
+)
 from autodiff_fix.analysis.values import Function, Method, Node, Value, options_of
+from autodiff_fix.frameworks import hints, tensorflow
 from autodiff_fix.sources.project import Project
 from autodiff_fix.sources.settings import Settings
 
@@ -89,6 +98,8 @@ class Facts:
                 continue
             callees = self.callees(call) if getattr(call.node, "func", None) is mention.node else []
             if not callees or any(_is_unknown(callee) for callee in callees):
+                if _is_namesake(mention, nodes):
+                    continue
                 return None
             ours = [(inner := function_in(each)) and inner.node in nodes for each in callees]
             if any(ours) and not all(ours):
@@ -151,3 +162,19 @@ def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:
         return cast(T, facts.derived[compute])
 
     return cached
+
+
+def _is_namesake(mention: Site, functions: Iterable[AnyFunction]) -> bool:
+    """Whether an unknown object's method of the same name is plainly another."""
+    call = mention.parent.node
+    if not isinstance(mention.node, ast.Attribute) or not isinstance(call, ast.Call):
+        return False
+    given = len(call.args) + len(call.keywords)
+    has_too_many = all(
+        not f.args.vararg and not f.args.kwarg and given >= len(parameters(f)) for f in functions
+    )
+    is_optimizer = hints.suggests_optimizer(last_name(mention.node.value))
+    return call.func is mention.node and (
+        (has_too_many and not has_unpacking(call))
+        or (is_optimizer and mention.node.attr in tensorflow.OPTIMIZER_APPLIES)
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from autodiff_fix.analysis.values import (
     Instance,
@@ -59,7 +59,9 @@ def is_linear(node: Node, varies: Callable[[Node], bool]) -> bool:
     return node.op in operations.SUMS or node.op in (Op.USE, Op.MERGE)
 
 
-def terms(roots: Iterable[Node], varies: Callable[[Node], bool]) -> list[Node]:
+def terms(
+    roots: Iterable[Node], varies: Callable[[Node], bool], ends: Container[Node] = ()
+) -> list[Node]:
     """The terms that a loss is a weighted sum of."""
     found, seen = [], set()
     pending = list(roots)
@@ -68,7 +70,7 @@ def terms(roots: Iterable[Node], varies: Callable[[Node], bool]) -> list[Node]:
         if node in seen:
             continue
         seen.add(node)
-        if not is_linear(node, varies):
+        if node in ends or not is_linear(node, varies):
             found.append(node)
         elif node.op in operations.SCALINGS:
             parents = [parent for _, parent in node.parents]

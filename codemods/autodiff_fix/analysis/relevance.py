@@ -19,7 +19,7 @@ from autodiff_fix.analysis.outlines import (
 from autodiff_fix.sources.project import Project
 
 # A name that an import makes available, and the ways to autodiff through it.
-Way = tuple[bytes, tuple[bytes, ...]]
+Way = tuple[str, tuple[bytes, ...]]
 _MOST_CACHED = 30_000
 
 
@@ -28,46 +28,46 @@ class Relevance:
         self._project: Project = proxy(project)
         self._imports = imports_of(project)
         self._outlines: dict[Path, Outline] = {}
-        self._offered: dict[Path, Outline] = {}
+        self._exports: dict[Path, dict[str, tuple[bytes, ...]]] = {}
         self._sizes: dict[Path, int] = {}
         self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
-        self._reexports: dict[Path, list[Import]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
     def outline(self, path: Path, data: bytes | None = None) -> Outline:
         if path not in self._outlines:
             if len(self._outlines) > _MOST_CACHED:
-                for cache in (
-                    self._outlines,
-                    self._offered,
-                    self._sizes,
-                    self._ways,
-                    self._reexports,
-                ):
+                for cache in (self._outlines, self._exports, self._sizes, self._ways):
                     cache.clear()
             code = self._code(path, data)
             self._outlines[path] = outline_of(code, autodiff_in(code) + self._imported(path, code))
         return self._outlines[path]
 
-    def offers(self, module: Path, name: str) -> tuple[bytes, ...]:
-        """The ways to autodiff through a name of a module, which may be one that it imports."""
-        pending, seen = [(module, name)], set()
-        while pending:
-            current = pending.pop()
-            file = self._imports.file_of(current[0]) if current not in seen else None
-            seen.add(current)
-            if file is None:
-                continue
-            if ways := self._offer(file).exports.get(current[1]):
-                return ways
-            for each in self._reexports.get(file, ()):
-                for original, alias in each.names:
-                    if alias in (current[1], "*") and (found := self._resolve(each, file)):
-                        pending.append((found, current[1] if alias == "*" else original))
-        return ()
+    def exports(self, module: Path) -> dict[str, tuple[bytes, ...]]:
+        """The ways to autodiff through each name of a module, or of a package's `__init__`."""
+        file = self._imports.file_of(module)
+        if file is None:
+            return {}
+        if file not in self._exports:
+            found = self._exports[file] = {}  # Modules may import each other.
+            code = self._code(file, None)
+            self._sizes[file] = len(code)
+            offsets = autodiff_in(code)
+            if file.name == "__init__.py":
+                statements = (each for s in import_statements(code) for each in parse_import(*s))
+                found.update(
+                    way
+                    for each in statements
+                    if each.names
+                    for way in self._ways_of(each, file, wholes=False)
+                )
+            elif self._imports.top_of(file) == file:
+                # A script's helper may only pass the work on to another. In a library that is too far.
+                offsets += self._imported(file, code)
+            found.update(outline_of(code, offsets).exports)
+        return self._exports[file]
 
     def size_of(self, file: Path) -> int:
-        self._offer(file)
+        self.exports(file)
         return self._sizes[file]
 
     def importers_of(self, module: Path) -> list[Path]:
@@ -81,17 +81,6 @@ class Relevance:
                     pending.append(path)
         return list(found)[1:]
 
-    def _offer(self, file: Path) -> Outline:
-        """What a module does itself. What it passes on from others is followed by name."""
-        if file not in self._offered:
-            code = self._code(file, None)
-            self._sizes[file] = len(code)
-            self._offered[file] = outline_of(code, autodiff_in(code))
-            if file.name == "__init__.py":
-                statements = import_statements(code)
-                self._reexports[file] = [each for s in statements for each in parse_import(*s)]
-        return self._offered[file]
-
     def _imported(self, path: Path, code: bytes) -> list[int]:
         """The offsets at which the code names something imported that leads to autodiff."""
         directory, offsets = str(path.parent), []
@@ -104,42 +93,23 @@ class Relevance:
                     w for each in parsed for w in self._ways_of(each, path)
                 )
             for name, methods in ways:
-                uses = [o for o in mentions(code, name) if not _is_imported_there(code, o)]
+                uses = [o for o in mentions(code, name.encode()) if not _is_imported_there(code, o)]
                 for method in methods if uses else ():
                     offsets += mentions(code, method) if method else uses
         return offsets
 
-    def _ways_of(self, statement: Import, importer: Path) -> Iterator[Way]:
+    def _ways_of(self, statement: Import, importer: Path, *, wholes: bool = True) -> Iterator[Way]:
         module = self._resolve(statement, importer)
         if module is None:
             return
-        wholes = [] if statement.names and statement.names[0][0] != "*" else [module]
-        for name, alias in statement.names:
-            if child := self._imports.child(module, name):
-                wholes.append(child)
-            if ways := self.offers(module, name) or self._passes_on(module, name):
-                yield alias.encode(), ways
-        for file in filter(None, map(self._imports.file_of, wholes)):
-            exported = {*self._offer(file).exports}
-            exported |= {alias for each in self._reexports.get(file, ()) for _, alias in each.names}
-            for name in sorted(exported):
-                if ways := self.offers(file, name):
-                    yield name.encode(), ways
-
-    def _passes_on(self, module: Path, name: str) -> tuple[bytes, ...]:
-        """Through a script's own helper, which calls what a third module does."""
-        if module.suffix != ".py" or self._imports.file_of(module.parent):
-            return ()
-        code = self._code(module, None)
-        offsets = [
-            offset
-            for statement in import_statements(code)
-            for each in parse_import(*statement)
-            if (found := self._resolve(each, module)) and (file := self._imports.file_of(found))
-            for exported in self._offer(file).exports
-            for offset in mentions(code, exported.encode())
-        ]
-        return outline_of(code, offsets).exports.get(name, ())
+        exports = self.exports(module)
+        for name, alias in statement.names or [("*", "*")]:
+            if name == "*":
+                yield from list(exports.items())
+            elif name in exports:
+                yield alias, exports[name]
+            elif wholes and (child := self._imports.child(module, name)):
+                yield from [(f".{inner}", ways) for inner, ways in self.exports(child).items()]
 
     def _resolve(self, statement: Import, importer: Path) -> Path | None:
         return self._imports.resolve(statement.module, statement.level, importer, importer)

@@ -97,6 +97,8 @@ class Op:
     UNDEFINED = "<undefined>"
     DISTRIBUTION = "<distribution>"
     INPUT = "<input>"
+    COUNT = "<range from zero>"
+    COUNTER = "<counter>"
     DATA = "<data>"
     WITH_INDICES = "<values and indices>"
     PLAIN = "<plain>"

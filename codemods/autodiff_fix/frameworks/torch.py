@@ -117,3 +117,11 @@ OVERWRITES_WEIGHTS = words("load_state_dict")
 SUBMODULES = words("children modules")
 HELPER_PREPARES = words("prepare setup setup_module setup_optimizers prepare_model unwrap_model")
 HELPER_BACKWARD = words("backward manual_backward")
+
+
+REPEATS_CLOSURE = words("LBFGS")
+WEIGHT_SWITCHES = words("affine elementwise_affine")
+CUSTOM_OPERATION_BASES = words("Function")
+KEEPS_GRADIENT = words("retain_grad register_hook")
+# Losses that compare embeddings, none of which is a label.
+COMPARES_EMBEDDINGS = ("triplet", "cosine", "contrastive", "pairwise", "margin", "cdist")

@@ -15,7 +15,18 @@ from autodiff_fix.analysis.interpreter import (
 )
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.syntax import Site, is_path, last_name
-from autodiff_fix.analysis.values import NONE, Items, Kind, Lazy, Node, Op, Thing, Value, identity
+from autodiff_fix.analysis.values import (
+    NONE,
+    Const,
+    Items,
+    Kind,
+    Lazy,
+    Node,
+    Op,
+    Thing,
+    Value,
+    identity,
+)
 
 
 def plain(machine: Machine, node: ast.Assign | ast.AnnAssign) -> None:
@@ -89,7 +100,9 @@ def _unpack(machine: Machine, target: ast.Tuple | ast.List, value: Value, site: 
 def augmented(machine: Machine, node: ast.AugAssign) -> None:
     site = machine.site(node)
     old, operand = (expressions.evaluate(machine, each) for each in (node.target, node.value))
-    if isinstance(old, Node) and tensors.change_in_place(machine, old, site):
+    if isinstance(old, Node) and tensors.change_in_place(
+        machine, old, site, zeroes=operand == Const(0)
+    ):
         return
     if isinstance(old, Items) and old.type_name == "list" and isinstance(node.op, ast.Add):
         containers.extend(machine, old, operand, site)

@@ -75,7 +75,10 @@ def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | No
     if isinstance(owner, Instance):
         if name == "__class__":
             return owner.of
-        return _bind(machine, definitions.find(machine, owner.of.lineage, name, site), owner, site)
+        member = definitions.find(machine, owner.of.lineage, name, site)
+        if isinstance(member, Const):
+            machine.record(Read, site, owner=owner, name=name, value=member)
+        return _bind(machine, member, owner, site)
     return None
 
 
@@ -199,7 +202,16 @@ def write(machine: Machine, owner: Value, name: str, value: Value, site: Site) -
         machine.store(thing, name, value, site)
         if isinstance(thing, Model) and not isinstance(value, Const):
             thing.parts.append(value)
-        if name == "trainable" or (name == "requires_grad" and isinstance(thing, Node)):
+        if (
+            isinstance(thing, Layer)
+            and isinstance(value, Node)
+            and (found := tensors.subject_of(value))
+            and isinstance(found[0], Model)
+        ):
+            # Tied weights: whoever trains one of the two layers trains the other.
+            thing.parts.append(found[0])
+            found[0].parts.append(thing)
+        if name == "trainable":
             machine.activity += 1
     else:
         machine.record(Escape, site, values=[value], callee="")

@@ -57,7 +57,7 @@ def in_mode(context: Context, mode: Mode, site: Site) -> Context:
         case Meaning.NO_GRAD:
             return context._replace(no_grad=site)
         case Meaning.ENABLE_GRAD:
-            return context._replace(no_grad=None)
+            return context._replace(no_grad=None, enables_grad=True)
         case Meaning.INIT_SCOPE:
             return context._replace(trace=None, tapes=())
         case Meaning.EXPECTS_ERROR:

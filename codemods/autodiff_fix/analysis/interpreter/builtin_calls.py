@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 
+from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.events import Branch
 from autodiff_fix.analysis.interpreter import (
@@ -17,7 +18,7 @@ from autodiff_fix.analysis.interpreter import (
     unseen,
 )
 from autodiff_fix.analysis.interpreter.machine import Call, Machine, key_of
-from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.syntax import Site, argument, last_name
 from autodiff_fix.analysis.values import (
     NONE,
     Class,
@@ -82,7 +83,7 @@ def _sequences(machine: Machine, name: str, given: Call) -> Value | None:
         case "range":
             return _range(machine, given)
         case "enumerate":
-            return _enumerate(machine, first, site)
+            return _enumerate(machine, first, site, from_zero=given.values[1:] in ([], [Const(0)]))
         case "zip":
             return _zip(machine, given)
         case "map" | "filter" if len(given.positional) == 2:
@@ -98,22 +99,36 @@ def _sequences(machine: Machine, name: str, given: Call) -> Value | None:
 
 def _range(machine: Machine, given: Call) -> Value:
     site, bounds = given.site, [getattr(each, "value", None) for each in given.positional]
-    if bounds in ([0], [1], [2]):
+    # Going through the indices of a known list must reach each of its items.
+    is_length = last_name(argument(site.node, 0, "") or site.node) == "len"
+    if (
+        bounds[1:] == []
+        and bounds[:1] != []
+        and bounds[0] in range(limits.UNROLLED_ITEMS + 1 if is_length else 3)
+    ):
         return machine.items(site, map(Const, range(bounds[0] or 0)), "range")
     is_tensor = any(isinstance(b, Node) and b.kind is Kind.TENSOR for b in given.positional)
-    return machine.node(site, "range", Kind.TENSOR if is_tensor else Kind.NUMBER)
+    if is_tensor:
+        return machine.node(site, "range", Kind.TENSOR)
+    return machine.node(
+        site, Op.COUNT if bounds[1:] == [] or bounds[0] == 0 else "range", Kind.NUMBER
+    )
 
 
-def _enumerate(machine: Machine, source: Value, site: Site) -> Lazy:
+def _enumerate(machine: Machine, source: Value, site: Site, *, from_zero: bool) -> Lazy:
     def run(consumer: loops.Consumer) -> bool:
+        depth = len(machine.context.rounds)
+
         def pair(item: Value) -> None:
-            loop, number = machine.context.rounds[-1] if machine.context.rounds else (None, 0)
-            is_known = (
-                loop is not None and loop.unrolled and len(getattr(site.node, "args", ())) == 1
-            )
-            consumer(
-                machine.items(site, [Const(number) if is_known else machine.number(site), item])
-            )
+            rounds = machine.context.rounds[depth:]
+            index: Value = machine.number(site)
+            if from_zero and len(rounds) == 1:
+                index = (
+                    Const(rounds[0].number)
+                    if rounds[0].loop.unrolled
+                    else loops.counter(machine, site)
+                )
+            consumer(machine.items(site, [index, item]))
 
         return loops.iterate(machine, source, site, pair)
 

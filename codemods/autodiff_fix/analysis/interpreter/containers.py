@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER
 from autodiff_fix.analysis.events import Append, Delete, Escape, Read, Write
 from autodiff_fix.analysis.interpreter import attributes, calls, loops, tensors
@@ -18,6 +19,7 @@ from autodiff_fix.analysis.values import (
     Node,
     Op,
     Table,
+    Thing,
     Value,
     contents,
 )
@@ -32,7 +34,7 @@ def read(machine: Machine, whole: Value, index: Value, site: Site) -> Value:
         is_known = all(bound is None or isinstance(bound, int) for bound in bounds)
         return cut(machine, whole, slice(*bounds) if is_known else None, site)
     if isinstance(whole, Layer):
-        whole = _parts_of(machine, whole, site)
+        whole = parts_of(machine, whole, site)
     if isinstance(whole, Table):
         return _look_up(machine, whole, index, site)
     if isinstance(whole, Instance):
@@ -48,10 +50,19 @@ def read(machine: Machine, whole: Value, index: Value, site: Site) -> Value:
     return machine.unknown(site)
 
 
-def _parts_of(machine: Machine, layer: Layer, site: Site) -> Value:
+def parts_of(machine: Machine, layer: Layer, site: Site) -> Value:
     if len(layer.parts) == 1 and isinstance(layer.parts[0], Items | Table):
         return layer.parts[0]
-    return machine.items(site, layer.parts) if layer.parts else layer
+    if not layer.parts:
+        return layer
+    parts = machine.items(site, (each for part in layer.parts for each in contents(part)))
+    parts.exact = all(
+        isinstance(part, Thing)
+        and part.context.rounds == layer.context.rounds
+        and not isinstance(part, Items | Table)
+        for part in layer.parts
+    )
+    return parts
 
 
 def nth(machine: Machine, whole: Value, position: int, site: Site) -> Value:
@@ -172,6 +183,16 @@ def combine(machine: Machine, op: str, left: Value, right: Value, site: Site) ->
     }
     if op not in ("add", "mul") or kinds & {Kind.TENSOR, Kind.ARRAY}:
         return None
+    count = getattr(right, "value", None)
+    if (
+        op == "mul"
+        and isinstance(left, Items)
+        and isinstance(count, int)
+        and count <= limits.UNROLLED_ITEMS
+    ):
+        return machine.make(
+            Items, site, entries=left.entries * count, exact=left.exact, type_name=left.type_name
+        )
     sides = [each for each in (left, right) if op == "add" or _is_sequence(each)]
     parts = [loops.collect(machine, each, site) for each in sides]
     entries = tuple(entry for part in parts for entry in part.entries)[-_MOST_SAMPLES:]

@@ -48,10 +48,10 @@ def iterate(machine: Machine, value: Value, site: Site, body: Consumer) -> bool:
         return False
     if isinstance(value, Lazy):
         return value.run(body)
+    if isinstance(value, Layer) and value.parts:
+        value = containers.parts_of(machine, value, site)
     if isinstance(value, Table):
         value = containers.keys_of(machine, value, site)
-    if isinstance(value, Layer) and value.parts:
-        value = collect(machine, machine.items(site, value.parts), site)
     if isinstance(value, Items) and (value.entries or value.exact):
         return _over_items(machine, value, site, body)
     twice(machine, site, lambda: body(_unknown_item(machine, value, site)), _is_tensor_range(value))
@@ -63,6 +63,8 @@ def _is_tensor_range(value: Value) -> bool:
 
 
 def _unknown_item(machine: Machine, whole: Value, site: Site) -> Value:
+    if isinstance(whole, Node) and whole.origin.op == Op.COUNT:
+        return counter(machine, site)
     if isinstance(whole, Node):
         return tensors.element_of(machine, whole, site)
     return machine.node(site, Op.ELEMENT)
@@ -224,3 +226,11 @@ def _clause(
         machine.guard = machine.conditions.either(machine.guard, passed_over)
 
     return iterate(machine, source, site, body) and all(exact)
+
+
+def counter(machine: Machine, site: Site) -> Node:
+    """A count from zero, of which only this is known: whether it is still zero."""
+    node = machine.number(site)
+    node.op = Op.COUNTER
+    node.truth = ALWAYS if machine.context.rounds and machine.context.rounds[-1].number else NEVER
+    return node

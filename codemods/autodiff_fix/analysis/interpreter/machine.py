@@ -93,6 +93,8 @@ class Machine:
         # Counts what a second round of a loop could tell more about.
         self.activity = 0
         self.runs_eagerly = False
+        # `torch.set_grad_enabled(False)` as a statement.
+        self.grad_is_off = False
         self.files: dict[Path, File | None] = {script.path: script}
         self.modules: dict[Path, Scope] = {}
         self.imported: list[Run] = []

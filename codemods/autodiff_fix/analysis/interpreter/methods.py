@@ -10,6 +10,7 @@ from autodiff_fix.analysis.interpreter import (
     autograd,
     calls,
     containers,
+    definitions,
     models,
     tapes,
     tensors,
@@ -20,6 +21,7 @@ from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.values import (
     NONE,
     Bound,
+    Class,
     Const,
     Cut,
     Helper,
@@ -79,6 +81,12 @@ def _known(machine: Machine, receiver: Value, name: str, given: Call) -> Value |
             return models.method(machine, instance, name, given)
         case Traced() | Bound(function=Traced()) if name == "get_concrete_function":
             return tracing.concrete(machine, receiver, given)
+        case Class() if name == "apply" and definitions.derives_from(
+            receiver, torch.CUSTOM_OPERATION_BASES
+        ):
+            return tensors.derive(
+                machine, given.site, name, given.values, Kind.UNKNOWN, saves=False
+            )
         case Const():
             return tensors.derive(
                 machine, given.site, name, given.values, Kind.NUMBER, cut=Cut.DISCRETE
@@ -116,6 +124,9 @@ def _of_node(machine: Machine, node: Node, name: str, given: Call) -> Value | No
             return found
     if name == "backward":
         return autograd.backward(machine, given.with_first(node), spelled_from=1)
+    if name in torch.KEEPS_GRADIENT:
+        tensors.gradient_of(machine, node, given.site)
+        return machine.unknown(given.site)
     if name in tensorflow.ASSIGNMENTS:
         return tapes.assign(machine, node, given)
     if name in operations.KEEPS_IDENTITY:
@@ -160,7 +171,9 @@ def _in_place(machine: Machine, node: Node, name: str, given: Call) -> Value:
         attributes.set_requires_grad(machine, node, flag(given.get(0, "requires_grad"), True), site)
     elif name == "detach_":
         machine.change(node.origin, "detached_at", machine.clock)
-    elif not tensors.change_in_place(machine, node, site, zeroes=name in ("zero_", "fill_")):
+    elif not tensors.change_in_place(
+        machine, node, site, zeroes=name == "zero_" or given.first == Const(0)
+    ):
         result = tensors.operate(machine, name[:-1], given.with_first(node), node.kind)
         function = getattr(site.node, "func", None)
         if isinstance(function, ast.Attribute) and not machine.context.no_grad:

@@ -13,6 +13,7 @@ from autodiff_fix.analysis.events import (
     TreatedAsModel,
     Zero,
 )
+from autodiff_fix.analysis.graph import Families
 from autodiff_fix.analysis.interpreter import (
     attributes,
     autograd,
@@ -26,7 +27,7 @@ from autodiff_fix.analysis.interpreter import (
     unseen,
 )
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
-from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.syntax import Site, last_name
 from autodiff_fix.analysis.values import (
     NONE,
     Const,
@@ -59,6 +60,7 @@ def new_layer(machine: Machine, callee: External, given: Call, meaning: Meaning)
     with_weights = (tensorflow if is_keras else torch).LAYERS_WITH_WEIGHTS
     layer = machine.make(Layer, site, type_name=name, is_keras=is_keras)
     layer.has_weights = name.startswith(with_weights) and meaning is not Meaning.LAYER_LIST
+    layer.has_weights &= all(flag(given.keywords.get(each), True) for each in torch.WEIGHT_SWITCHES)
     layer.is_metric = meaning is Meaning.METRIC
     layer.declares_input = name == "Model" or not tensorflow.DECLARES_INPUT.isdisjoint(
         given.keywords
@@ -183,6 +185,8 @@ def method(machine: Machine, model: Model, name: str, given: Call) -> Value | No
         given.first, Const
     ):
         return attributes.write(machine, model, str(given.first.value), given.get(1) or NONE, site)
+    if name in torch.SUBMODULES or (name == "apply" and not model.is_keras):
+        return _each_module(machine, model, name, given)
     if model.is_keras and (found := _keras_method(machine, model, name, given)) is not None:
         return found
     if isinstance(model, Instance) and (found := _lightning_method(machine, model, name, given)):
@@ -239,6 +243,7 @@ def shared_method(machine: Machine, model: Model | Node, name: str, given: Call)
     """The methods that give an unknown object away as a model."""
     site, subject = given.site, model.origin if isinstance(model, Node) else model
     if name in torch.ALL_WEIGHTS:
+        unseen.as_object(subject)
         machine.emit(TreatedAsModel, site, subject=subject)
         weights = tensors.weights_of(machine, subject, site)
         if name == "parameters":
@@ -255,6 +260,7 @@ def shared_method(machine: Machine, model: Model | Node, name: str, given: Call)
     elif name in torch.OVERWRITES_WEIGHTS:
         machine.emit(Overwrite, site, subject=subject)
     elif name in ("train", "eval") and len(given.values) <= (name == "train"):
+        unseen.as_object(subject)
         machine.emit(Eval if name == "eval" else TreatedAsModel, site, subject=subject)
     elif name in tensorflow.PREDICTS_ON_HOST and (isinstance(model, Node) or model.is_keras):
         machine.record(Build, site, subject=subject)
@@ -300,14 +306,21 @@ def optimizer_method(
     if name == "step" and (not given.values or (closure and calls.is_function(closure))):
         if isinstance(optimizer, Node) and not _may_be_optimizer(optimizer):
             return None
-        if closure is None:
+
+        def step() -> None:
+            if closure is not None:
+                calls.call(machine, closure, Call(site))
             machine.emit(Step, site, optimizer=optimizer)
+
+        unseen.as_object(optimizer)
+        if closure is not None and last_name(optimizer.site.node) in torch.REPEATS_CLOSURE:
+            loops.twice(machine, site, step)
         else:
-            calls.call(machine, closure, Call(site))
-            machine.emit(Step, site, optimizer=optimizer)
+            step()
         return machine.unknown(site)
     if name == "zero_grad":
         optimizer.cells["<zeroed>"] = NONE
+        unseen.as_object(optimizer)
         machine.emit(Zero, site, subject=optimizer)
         return NONE
     if name == "add_param_group" and isinstance(optimizer, Optimizer):
@@ -336,3 +349,22 @@ def _apply(machine: Machine, optimizer: Thing, values: list[Value], site: Site) 
     subjects = (tensors.subject_of(node) for _, node in tensors.parents_in(machine, values, site))
     for subject, partial in dict.fromkeys(each for each in subjects if each):
         machine.emit(Overwrite, site, subject=subject, partial=partial, by=optimizer)
+
+
+def _each_module(machine: Machine, model: Model, name: str, given: Call) -> Value:
+    site = given.site
+    members = sorted(Families().members(model), key=lambda each: each.time)
+    # Only the project's own modules can do anything that matters here, such as resetting state.
+    own = [
+        each
+        for each in members
+        if isinstance(each, Instance) and (each is not model or name != "children")
+    ]
+    if name != "apply":
+        rest = [each for each in members if isinstance(each, Layer)] or [machine.unknown(site)]
+        return machine.make(
+            Items, site, entries=tuple((ALWAYS, e) for e in (*own, *rest)), exact=False
+        )
+    for each in own:
+        calls.call(machine, given.first, Call(site, [each]))
+    return model

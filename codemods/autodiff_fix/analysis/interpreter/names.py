@@ -202,7 +202,7 @@ def is_object_of(value: Value, cls: Class) -> bool:
 
 def _is_worth_reading(machine: Machine, module: ModuleRef, name: str) -> bool:
     path = machine.imports.file_of(module.path)
-    if path is None or path in machine.modules or machine.relevance.offers(module.path, name):
+    if path is None or path in machine.modules or name in machine.relevance.exports(module.path):
         return True
     size = machine.relevance.size_of(path)
     allowed = limits.BACKGROUND_BYTES if machine.is_script else limits.BACKGROUND_BYTES_IN_LIBRARY

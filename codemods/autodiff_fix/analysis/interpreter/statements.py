@@ -18,7 +18,8 @@ from autodiff_fix.analysis.interpreter import (
 )
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.syntax import Site
-from autodiff_fix.analysis.values import NONE, Const, Value
+from autodiff_fix.analysis.values import NONE, Const, Mode, Value, options_of
+from autodiff_fix.frameworks.meanings import Meaning
 
 _CATCH_ALL = frozenset({"Exception", "BaseException", "RuntimeError", "ValueError", "TypeError"})
 
@@ -142,7 +143,10 @@ def _declare(machine: Machine, node: ast.Global | ast.Nonlocal) -> None:
 
 
 def _expression(machine: Machine, node: ast.Expr | ast.Assert) -> None:
-    expressions.evaluate(machine, node.value if isinstance(node, ast.Expr) else node.test)
+    value = expressions.evaluate(machine, node.value if isinstance(node, ast.Expr) else node.test)
+    modes = {each.meaning for _, each in options_of(value) if isinstance(each, Mode)}
+    if modes and "set_grad_enabled" in machine.context.frame.file.lines_of(node):
+        machine.change(machine, "grad_is_off", Meaning.NO_GRAD in modes)
 
 
 def _define(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:

@@ -81,6 +81,8 @@ def derive(
         cut = Cut.DISCRETE
     if cut is None and machine.context.no_grad:
         cut = Cut.NO_GRAD
+    if cut is None and machine.grad_is_off and not machine.context.enables_grad:
+        cut = Cut.DISCRETE
     if saves is None:
         saves = op not in operations.SAVES_NOTHING and not op.startswith("<")
     if holder is not None:

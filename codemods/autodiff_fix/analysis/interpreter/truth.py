@@ -116,6 +116,10 @@ def _test(machine: Machine, kind: type, left: Value, right: Value) -> Guard:
             return machine.conditions.fresh()
     if kind is ast.In:
         return _contains(machine, right, left)
+    if kind is ast.Lt and left == Const(0) and _is_counter(right):
+        return truth(machine, right)
+    if kind is ast.Lt and right == Const(1) and _is_counter(left):
+        return machine.conditions.negate(truth(machine, left))
     if kind is not ast.Lt:
         if isinstance(left, Const):
             left, right = right, left
@@ -145,7 +149,7 @@ def _equals_constant(machine: Machine, value: Value, constant: Const) -> Guard:
     if isinstance(value, Node):
         if constant == NONE and (value.kind is not Kind.UNKNOWN or value.op == Op.CALL):
             return NEVER if value.op != Op.GRADIENT else _gradient_is_none(machine, value)
-        if isinstance(constant.value, bool):
+        if isinstance(constant.value, bool) or (constant == Const(0) and _is_counter(value)):
             is_true = truth(machine, value)
             return is_true if constant.value else machine.conditions.negate(is_true)
     # A value equals one constant at most.
@@ -173,3 +177,7 @@ def _condition(machine: Machine, key: object, operands: list[Value]) -> Guard:
             group = conditions.periodic
         machine.memo[key] = conditions.fresh(group)
     return int(machine.memo[key])
+
+
+def _is_counter(value: Value) -> bool:
+    return isinstance(value, Node) and value.origin.op == Op.COUNTER

@@ -5,7 +5,7 @@ from __future__ import annotations
 from autodiff_fix.analysis.events import Escape
 from autodiff_fix.analysis.interpreter import calls, tensors
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
-from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Tape, Traced, Value, contents
+from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Tape, Thing, Traced, Value, contents
 from autodiff_fix.frameworks import hints
 
 
@@ -27,6 +27,8 @@ def call(machine: Machine, name: str, given: Call, callee: Node | None = None) -
 def apply(machine: Machine, callee: Node, given: Call) -> Value:
     """An unknown callable is taken for a differentiable model or loss."""
     origin = callee.origin
+    if origin.op != Op.PART:
+        as_object(origin)
     if origin.op == Op.CALL and len(given.values) == 1 and calls.is_function(given.first):
         return call(machine, origin.name, given)  # A decorator.
     result = call(machine, origin.name, given, callee)
@@ -34,3 +36,9 @@ def apply(machine: Machine, callee: Node, given: Call) -> Value:
         result.holder = origin
         machine.activity += 1
     return result
+
+
+def as_object(unknown: Thing) -> None:
+    """It is a model, an optimizer or a function, so its making is no part of any graph."""
+    if isinstance(unknown, Node) and unknown.kind is Kind.UNKNOWN and unknown.op != Op.WEIGHTS:
+        unknown.cut, unknown.saves = Cut.DISCRETE, False

@@ -14,7 +14,7 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_unknown
 from autodiff_fix.analysis.interpreter.machine import key_of
 from autodiff_fix.analysis.syntax import Site, last_name
-from autodiff_fix.analysis.tensorflow.leaks import outlives_trace, slot_key
+from autodiff_fix.analysis.tensorflow.leaks import outlives_trace, slot_key, slots_in
 from autodiff_fix.analysis.tensorflow.tapes import families_of
 from autodiff_fix.analysis.values import (
     Const,
@@ -32,6 +32,8 @@ from autodiff_fix.analysis.values import (
     options_of,
 )
 from autodiff_fix.frameworks import hints
+
+_NAMESPACES = ("Namespace", "SimpleNamespace", "parse_args")
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def baked_in(facts: Facts) -> list[Baked]:
                 found.setdefault(slot_key(each.change), each)
     for each in _changed_by_a_method(facts):
         found.setdefault(slot_key(each.change), each)
-    return list(found.values())
+    leaking = {slot_key(slot.leaks[0]) for slot in slots_in(facts)}
+    return [each for key, each in found.items() if key not in leaking]
 
 
 def _baked_reads(run: Run) -> Iterator[Read]:
@@ -70,11 +73,7 @@ def _baked_reads(run: Run) -> Iterator[Read]:
         key = (access.owner, access.name, trace and trace.outermost)
         if isinstance(access, Write):
             written.add(key)
-        elif (
-            isinstance(access, Read)
-            and key not in written
-            and isinstance(access.owner, Scope | Instance | Table)
-        ):
+        elif isinstance(access, Read) and key not in written and _holds_plain_values(access.owner):
             if _affects_graph(access.site):
                 yield access
 
@@ -197,3 +196,8 @@ def _adjusts(write: Write, method: str) -> bool:
         isinstance(each, Node) and each.kind is Kind.TENSOR for _, each in options_of(write.value)
     )
     return (is_relative or hints.suggests_adjusting(method)) and not is_tensor
+
+
+def _holds_plain_values(owner: Thing) -> bool:
+    """On other objects an attribute may be a property, which assigns to a variable."""
+    return isinstance(owner, Scope | Instance | Table) or last_name(owner.site.node) in _NAMESPACES

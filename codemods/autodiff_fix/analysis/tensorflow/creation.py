@@ -26,6 +26,7 @@ from autodiff_fix.analysis.syntax import Site, last_name, own_nodes
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
 from autodiff_fix.analysis.tensorflow.tapes import families_of
 from autodiff_fix.analysis.values import (
+    Function,
     Instance,
     Layer,
     Model,
@@ -84,8 +85,8 @@ def made_each_trace(facts: Facts) -> Iterator[MadeEachTrace]:
             ):
                 continue
             frames = [frame for frame in context.frame.stack() if frame.started > trace.started]
-            if any(frame.function and frame.function.wrapped for frame in frames):
-                continue  # A cache, perhaps.
+            if any(frame.function and _has_own_decorator(frame.function) for frame in frames):
+                continue  # It may run the function only once.
             site, made = creation.site, creation.made
             for frame in frames:
                 if (
@@ -259,3 +260,10 @@ def shared_optimizers(facts: Facts) -> Iterator[SharedOptimizer]:
                 ):
                     yield SharedOptimizer(run, optimizer, first, trace)
                     break
+
+
+def _has_own_decorator(function: Function) -> bool:
+    names = {last_name(each) for each in getattr(function.node, "decorator_list", ())}
+    return function.wrapped or bool(
+        names - {"function", "partial", "staticmethod", "classmethod", "property"}
+    )

@@ -44,6 +44,8 @@ class Life:
     is_deleted: bool = False
     # It goes to code that is out of sight, or to an unknown caller.
     escapes: bool = False
+    # The code that asks it also asks tapes that are made elsewhere.
+    is_alternative: bool = False
 
     @property
     def block(self) -> Site | None:
@@ -69,7 +71,7 @@ class Life:
     def uses(self) -> list[Site] | None:
         """The mentions of its variable that can mean this tape, or `None` if that is unclear."""
         variable = self.variable
-        if variable is None:
+        if variable is None or self.is_alternative:
             return None
         binding, scope = variable.site, variable.site.scope
         named = [each for each in binding.file.names(variable.name) if _can_see(each, scope)]
@@ -153,6 +155,15 @@ def lives_in(facts: Facts) -> list[Life]:
         if lives:
             _note_keepers(run, lives)
             found += lives.values()
+    makers: dict[Site, set[Site]] = defaultdict(set)
+    for life in found:
+        for query in life.queries:
+            makers[query.site].add(life.tape.site)
+    for life in found:
+        own = (
+            query.site for query in life.queries if query.context.frame is life.tape.context.frame
+        )
+        life.is_alternative = any(len(makers[site]) > 1 for site in own)
     return found
 
 

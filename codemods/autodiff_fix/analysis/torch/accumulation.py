@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.context import Loop, loop_between
-from autodiff_fix.analysis.events import Access, Append, Delete, Escape, Run, Write
+from autodiff_fix.analysis.events import Access, Append, Delete, Escape, GradientRead, Run, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_linear, is_uncut, upstream
 from autodiff_fix.analysis.syntax import Site
@@ -59,6 +59,8 @@ def _hoard(facts: Facts, run: Run, earlier: Access, store: Access) -> Hoard | No
     values = [node for node in nodes_in(store.value) if weights.is_live(node)]
     if loop is None or loop.unrolled or not values:
         return None
+    if any(read.subject is node.origin for read in run.all(GradientRead) for node in values):
+        return None  # It is kept for its `.grad`.
     now = store.context.round_of(loop)
 
     def is_new(node: Node) -> bool:

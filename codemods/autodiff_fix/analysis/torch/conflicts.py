@@ -17,7 +17,7 @@ from autodiff_fix.analysis.torch.passes import Pass, passes_of
 from autodiff_fix.analysis.torch.staleness import Stale, stale_in
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Node, Op
-from autodiff_fix.frameworks import operations
+from autodiff_fix.frameworks import operations, torch
 
 # Of many passes through one node, a later one is compared with this many before it.
 _RECENT_PASSES = 4
@@ -79,7 +79,10 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
             ]
             live = [n for n in nodes if weights.is_live(n) or _is_the_loss(first, second, n)]
             if nodes:
-                certain = any(_is_certain(facts, first, second, node) for node in live)
+                evident = (
+                    n for n in live if weights.has_graph(n) or _is_the_loss(first, second, n)
+                )
+                certain = any(_is_certain(facts, first, second, node) for node in evident)
                 loop = loop_between(first.event, second.event)
                 found.append(Conflict(first, second, live or nodes, certain, loop))
     for conflict in found:
@@ -178,6 +181,12 @@ def _try_label(facts: Facts, conflict: Conflict) -> bool:
     cuts = cuts or cut_at_uses(facts, second, shared, common, is_spare)
     if cuts:
         conflict.remedy, conflict.cuts, conflict.parted = Remedy.LABEL, cuts, [first, second]
+        if any(
+            word in node.op.lower() for node in fed - shared for word in torch.COMPARES_EMBEDDINGS
+        ):
+            conflict.doubt = (
+                "an embedding is usually meant to be trained, and computed in each round"
+            )
     return bool(cuts)
 
 

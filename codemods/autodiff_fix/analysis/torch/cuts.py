@@ -143,7 +143,7 @@ def keeps_losses_whole(facts: Facts, sites: Iterable[Site]) -> bool:
             lambda node: node not in removed and weights.is_source(node),
             lambda node: node not in removed and is_uncut(node),
         )
-        checked = terms(each.roots, weights.is_live)
+        checked = terms(each.roots, weights.is_live, removed)
         inputs = [
             given.origin
             for other in through_any(through, each)

@@ -235,6 +235,7 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Run, passes: list[Pas
                     each.owned.add(holder)
                     each.unsure.add(holder)
     _agree_across_rounds(passes)
+    probed = {read.subject for read in run.all(GradientRead)}
     for found in adversaries_in(weights, passes):
         judging, fooling = found.judging, found.fooling
         generators = {h for h in judging.owned if weights.touches(found.generator, h)}
@@ -248,9 +249,12 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Run, passes: list[Pas
         if each.event.inputs is not None:
             each.needed = set(each.reach)
         else:
-            each.needed = leading_to(
-                each.reach, lambda n, own=each.owned: weights.holder_of(n) in own
-            )  # type: ignore[misc]
+            goals = {
+                n
+                for n in each.reach
+                if weights.holder_of(n) in each.owned or (n in probed and not n.is_leaf)
+            }
+            each.needed = leading_to(each.reach, goals.__contains__)
 
 
 def _own_by_intent(weights: Weights, this: Pass, holder: Thing, zeros: list[Zero]) -> None:

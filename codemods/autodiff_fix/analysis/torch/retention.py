@@ -15,6 +15,7 @@ from autodiff_fix.frameworks import hints
 def may_be_needed_unseen(facts: Facts, this: Pass) -> bool:
     run, event = this.run, this.event
     saved = {node for node in this.reach if node.saves and is_uncut(node)}
+    saved = set(filter(weights_of(facts).is_live, saved)) or saved
     if event.creates_graph is not False or not saved or has_unseen_pass(facts, run):
         return True
 

@@ -65,7 +65,7 @@ def _is_certain(
     facts: Facts, this: Pass, node: Node, holder: Thing, change: Step | Overwrite
 ) -> bool:
     weights = weights_of(facts)
-    if node not in this.sure or is_excused(change, this.event):
+    if node not in this.sure or not weights.has_graph(node) or is_excused(change, this.event):
         return False
     if isinstance(change, Step):
         is_exact = getattr(change.optimizer, "exact", True) and weights.is_source(node) | (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 
 from autodiff_fix.analysis.conditions import NEVER
@@ -10,7 +11,7 @@ from autodiff_fix.analysis.events import Backward, Eval, Freeze, Run, Step, Trea
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown, upstream, wholes
 from autodiff_fix.analysis.syntax import last_name
-from autodiff_fix.analysis.values import Instance, Layer, Model, Node, Op, Optimizer, Thing
+from autodiff_fix.analysis.values import Instance, Layer, Node, Op, Optimizer, Thing
 from autodiff_fix.frameworks import hints
 
 
@@ -24,6 +25,7 @@ class Weights:
         for optimizer in self._known:
             for member in self.families.members(optimizer):
                 self._holding[member].append(optimizer)
+        self._given = {weight.origin for each in self._known for weight in each.weights}
         self._freezes: dict[Thing, list[Freeze]] = defaultdict(list)
         self._toggles: list[Freeze] = []
         for freeze in (each for run in runs for each in run.all(Freeze)):
@@ -35,18 +37,21 @@ class Weights:
         kinds = (TreatedAsModel, Eval, Zero)
         self._shown = {each.subject for run in runs for kind in kinds for each in run.all(kind)}
         self._live: dict[Node, bool] = {}
+        self._surely_live: dict[Node, bool] = {}
         self.guessed: dict[Thing, set[Thing]] = defaultdict(set)
 
     def holder_of(self, node: Node) -> Thing | None:
         """Whose weights the node reads."""
         if node.holder is not None:
             return node.holder if node.cut is None or node.is_leaf else None
-        return node if not node.parents and node in self._holding else None
+        return node if not node.parents and node in self._given else None
 
     def optimizers_of(self, holder: Thing) -> list[Thing]:
         found = [each for whole in wholes(holder) for each in self._holding.get(whole, ())]
-        if not found and isinstance(holder, Model):
-            members = self.families.members(holder)
+        if not found:
+            members = {
+                member for whole in wholes(holder) for member in self.families.members(whole)
+            }
             found = [each for member in members for each in self._holding.get(member, ())]
         return list(dict.fromkeys(found))
 
@@ -54,6 +59,7 @@ class Weights:
         """Take it that an optimizer that was made out of sight trains the network."""
         self.guessed[optimizer].add(network)
         self._live.clear()
+        self._surely_live.clear()
         for member in self.families.members(network):
             self._holding[member].append(optimizer)
 
@@ -106,13 +112,29 @@ class Weights:
         )
 
     def is_live(self, node: Node) -> bool:
-        """Whether the node is known to require a gradient."""
-        if node not in self._live:
-            for each in reversed(upstream([node], lambda n: is_uncut(n) and n not in self._live)):
-                if each not in self._live:
-                    inherits = is_uncut(each) and any(self._live.get(p) for _, p in each.parents)
-                    self._live[each] = inherits or self.is_source(each)
-        return self._live[node]
+        """Whether the node requires a gradient, if unseen functions keep the graph."""
+        return self._inherits(node, self._live, is_uncut)
+
+    def has_graph(self, node: Node) -> bool:
+        """Whether the node is sure to be an operation that PyTorch has recorded."""
+        if node.cut or (self.is_source(node) and not node.is_leaf):
+            return not node.cut
+        return not node.doubtful and any(
+            self._inherits(
+                parent, self._surely_live, lambda each: is_uncut(each) and not each.doubtful
+            )
+            for _, parent in node.parents
+        )
+
+    def _inherits(
+        self, node: Node, known: dict[Node, bool], passable: Callable[[Node], bool]
+    ) -> bool:
+        if node not in known:
+            for each in reversed(upstream([node], lambda n: passable(n) and n not in known)):
+                if each not in known:
+                    inherits = passable(each) and any(known.get(p) for _, p in each.parents)
+                    known[each] = inherits or self.is_source(each)
+        return known[node]
 
     @cached_property
     def _applied_as(self) -> dict[Thing, str]:

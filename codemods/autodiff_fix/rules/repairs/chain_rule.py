@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 
+from autodiff_fix.analysis.context import Frame
 from autodiff_fix.analysis.events import Overwrite, Write
+from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.syntax import LOOPS, Site, argument, is_path, names_read, names_written
 from autodiff_fix.analysis.tensorflow.coverage import Forgotten
 from autodiff_fix.analysis.tensorflow.tapes import Life
-from autodiff_fix.analysis.values import Node, nodes_in
+from autodiff_fix.analysis.values import Node, Op, Value, contents, identity
 from autodiff_fix.changes import Insert, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs import tapes
@@ -50,9 +52,15 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
             changes.append(Replace(receiver.span, inner))
         else:
             watches.append(inner + site.code[len(receiver.code) :])
+    zeros, _ = spelling(entry.file, "tensorflow.zeros_like")
+    zeroed = (
+        f"{upstream} = {nest}.map_structure(\n"
+        f"    lambda g, x: {zeros}(x) if g is None else g, {upstream}, {intermediates}\n)\n"
+    )
     joined = (
         f"{direct}, {upstream} = {inner}.gradient({query.target_site.code}, ({sources}, {intermediates}))\n"
-        f"{indirect} = {outer}.gradient({intermediates}, {sources}, output_gradients={upstream})"
+        + (zeroed if not _uses_all(found) else "")
+        + f"{indirect} = {outer}.gradient({intermediates}, {sources}, output_gradients={upstream})"
     )
     total = unused_name("gradients", entry)
     summed = f"{nest}.map_structure(\n    {_ADD.format(add=add)}, {direct}, {indirect}\n)"
@@ -149,39 +157,52 @@ def _is_read_by_tape(life: Life, update: Overwrite) -> bool:
 
 
 def _intermediates(found: Forgotten) -> list[str] | None:
-    """The variables that hold the shared tensors, each tensor once."""
+    """The variables that hold the shared tensors, each tensor once, and nothing else."""
     life, query = found.life, found.query
-    frame = query.context.frame
-    writes = [w for w in life.run.all(Write) if w.context.frame is frame and w.time < query.time]
+    writes = [
+        w
+        for w in life.run.all(Write)
+        if w.time < query.time and _is_nameable(w, query.context.frame)
+    ]
     current = {(w.owner, w.name): w for w in writes}.values()
     wanted = dict.fromkeys(node.origin for node in found.intermediates)
-    names, covered = [], set[Node]()
+    names, covered = [], set[Value]()
     for origin in wanted:
-        if origin in covered:
-            continue
-        for write in current:
-            held = [node.origin for node in nodes_in(write.value)]
-            is_set_up = write.context.rounds == life.tape.context.rounds and is_path(
-                write.site.node
+        for write in current if origin not in covered else ():
+            held = [identity(each) for each in contents(write.value)]
+            is_set_up = (
+                life.tape.context.rounds == write.context.rounds[: len(life.tape.context.rounds)]
             )
-            if (
-                is_set_up
-                and origin in held
-                and all(each in wanted and each not in covered for each in held)
-                and len(set(held)) == len(held)
-            ):
+            is_whole = all(each in wanted and each not in covered for each in held)
+            if is_set_up and origin in held and is_whole and len(set(held)) == len(held):
                 names.append(write.site.code)
                 covered.update(held)
                 break
-        else:
-            return None
-    # A round that does not use one of them would have no gradient to pass on for it.
-    uses = [
-        n for n in life.run.nodes if n.origin in wanted and found.since.time < n.time < query.time
-    ]
-    is_sure = all(
-        any(n.origin is each and life.conditions.implies(query.guard, n.guard) for n in uses)
-        or not any(n.origin is each for n in uses)
-        for each in wanted
+    return names if covered >= wanted.keys() else None
+
+
+def _is_nameable(write: Write, frame: Frame) -> bool:
+    if write.context.frame is frame:
+        return is_path(write.site.node)
+    return (
+        write.owner is frame.receiver
+        and write.site.code == f"{next(iter(frame.arguments))}.{write.name}"
     )
-    return names if is_sure else None
+
+
+def _uses_all(found: Forgotten) -> bool:
+    """Whether every round surely has a gradient for every shared tensor."""
+    life, query = found.life, found.query
+    uses = {
+        node.origin
+        for node in upstream((n for _, n in query.targets), is_uncut)
+        if node.op == Op.USE
+        and node.time > found.since.time
+        and isinstance(node.site.node, ast.Name | ast.Attribute)
+    }
+    is_straight = all(
+        life.conditions.implies(query.guard, n.guard)
+        for n in life.run.nodes
+        if found.since.time < n.time < query.time
+    )
+    return is_straight and uses >= {node.origin for node in found.intermediates}

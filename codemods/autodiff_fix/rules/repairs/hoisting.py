@@ -96,6 +96,9 @@ def _updates(found: MadeEachTrace, name: str) -> list[Change] | None:
         if not use.is_inside(site.scope) or method is None or method in _TENSOR_ATTRIBUTES:
             continue
         call = use.parent.parent
+        if method in ("read_value", "value") and isinstance(call.node, ast.Call):
+            changes.append(Replace(call.span, name))
+            continue
         value = argument(call.node, 0, "")
         if (
             method not in _UPDATES
@@ -221,9 +224,7 @@ def _to_initialiser(
                 for m in facts.mentions(getattr(each.parent.node, "attr", ""))
                 if isinstance(m.node, ast.Attribute) and is_written(m.node)
             ]
-            if not stores or not all(
-                getattr(m.scope.node, "name", "") == "__init__" for m in stores
-            ):
+            if not stores or not all(m.scope.node is initialiser for m in stores):
                 return None
         elif isinstance(each.node, ast.Name) and holder.at(initialiser).binds(each.node.id):
             return None

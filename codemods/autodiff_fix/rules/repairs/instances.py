@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Build, Escape, Read, Run, Write
+from autodiff_fix.analysis.events import Build, Escape, Run, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_unknown
 from autodiff_fix.analysis.interpreter.attributes import function_in
@@ -18,9 +18,10 @@ from autodiff_fix.analysis.syntax import (
     argument,
     has_unpacking,
     is_path,
+    is_written,
     last_name,
 )
-from autodiff_fix.analysis.tensorflow.baking import baked_in
+from autodiff_fix.analysis.tensorflow.baking import Baked, baked_in
 from autodiff_fix.analysis.values import (
     Const,
     Function,
@@ -32,6 +33,7 @@ from autodiff_fix.analysis.values import (
     Value,
     contents,
     identity,
+    options_of,
 )
 from autodiff_fix.changes import Change, Insert, Remove, RemoveDecorator, Replace, Side
 from autodiff_fix.findings import Fix, Safety
@@ -46,6 +48,7 @@ class _Call:
     traces: list[Trace]
     # The expressions that give this call's models and optimizers.
     subjects: tuple[str, ...]
+    are_hashable: bool
 
 
 def instances_fix(facts: Facts, trace: Trace) -> Fix | None:
@@ -61,9 +64,7 @@ def instances_fix(facts: Facts, trace: Trace) -> Fix | None:
     )
     if changes is None:
         return None
-    is_silent = any(
-        each.is_object and each.trace.outermost.traced is traced for each in baked_in(facts)
-    )
+    is_silent = bool(_replaced(facts, traced))
     description = f"make one `tf.function({function.name})` for each model and optimizer"
     return Fix(description, Safety.SAFE, (undone, *helpers, *changes), changes_results=is_silent)
 
@@ -118,7 +119,14 @@ def _calls(facts: Facts, traced: Traced, function: Function) -> list[_Call] | No
         ):
             return None
         subjects = (*(site.at(each).code for each in given if each), *closed_over)
-        calls.append(_Call(site, own[0][0], [trace for _, trace in own], subjects))
+        values = [t.frame.arguments[name] for _, t in own if t.frame for name in varying]
+        values += [each.change.value for each in _replaced(facts, traced)]
+        are_hashable = all(
+            isinstance(o, Model | Optimizer) or is_unknown(o)
+            for v in values
+            for _, o in options_of(v)
+        )
+        calls.append(_Call(site, own[0][0], [trace for _, trace in own], subjects, are_hashable))
     return calls if all(call.subjects for call in calls) else None
 
 
@@ -142,13 +150,13 @@ def _varying(traces: list[Trace]) -> list[str]:
     return [name for name, values in seen.items() if len(values) > 1]
 
 
+def _replaced(facts: Facts, traced: Traced) -> list[Baked]:
+    return [e for e in baked_in(facts) if e.is_object and e.trace.outermost.traced is traced]
+
+
 def _closed_over(facts: Facts, traced: Traced) -> tuple[str, ...] | None:
-    baked = [
-        each for each in baked_in(facts) if each.is_object and each.trace.outermost.traced is traced
-    ]
-    if not all(
-        isinstance(each.read, Read) and isinstance(each.read.owner, Scope) for each in baked
-    ):
+    baked = _replaced(facts, traced)
+    if not all(isinstance(each.change.owner, Scope) for each in baked):
         return None
     return tuple(each.change.name for each in baked)
 
@@ -242,7 +250,12 @@ def _beside_their_models(
             )
             changes += [
                 *instance[1],
-                Insert(Side.AFTER, anchor.span, f"{names[key]} = {instance[0]}"),
+                Insert(
+                    Side.AFTER,
+                    anchor.span,
+                    "\n\n" * (anchor == function.site and len(names) == 1)
+                    + f"{names[key]} = {instance[0]}",
+                ),
             ]
         changes.append(Replace(callee.span, names[key]))
     return changes
@@ -250,6 +263,16 @@ def _beside_their_models(
 
 def _anchor(call: _Call, function: Function) -> Site | None:
     """The statement after which this call's models and optimizers have all just been made."""
+    file = call.site.file
+    is_fragment = all(
+        (named := file.names(name))
+        and not any(is_written(each.node) or each.scope.binds(name) for each in named)
+        and name not in file.defined_names
+        for name in call.subjects
+    )
+    if is_fragment and file is function.file and isinstance(function.site.parent.node, ast.Module):
+        top = [each for each in call.site.ancestors() if isinstance(each.node, ast.stmt)][-1]
+        return function.site if top.line > function.site.line else None
     anchors = set()
     for trace in call.traces:
         scope = trace.caller.frame.scope
@@ -291,7 +314,8 @@ def _from_a_factory(traced: Traced, function: Function, calls: list[_Call]) -> l
         instance = _instance(traced, function, site, "function" if is_passed else None)
         if instance is None or (not is_passed and site.scope.binds(callee.code.partition(".")[0])):
             return None
-        if is_passed and not all(isinstance(value, Const) for value in traced.options.values()):
+        has_plain_options = all(isinstance(value, Const) for value in traced.options.values())
+        if not call.are_hashable or (is_passed and not has_plain_options):
             return None
         if site.file not in factories:
             name = unused_name(f"{last_name(callee.node).strip('_')}_for", site.at(site.file.tree))

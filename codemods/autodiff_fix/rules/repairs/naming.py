@@ -74,7 +74,9 @@ def spelling(file: File, dotted: str) -> tuple[str, list[Change]]:
         None,
     )
     side, anchor = (Side.AFTER, leading) if leading else (Side.BEFORE, file.tree.body[0])
-    return f"{usual}.{name}", [Insert(side, Site(file, anchor).span, code)]
+    return f"{usual}.{name}", [
+        Insert(side, Site(file, anchor).span, code if leading else code + "\n\n")
+    ]
 
 
 def path_to(target: Thing, frame: Frame) -> str | None:

@@ -7,7 +7,7 @@ import ast
 from autodiff_fix.analysis.events import Backward
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import upstream
-from autodiff_fix.analysis.syntax import Site, is_path
+from autodiff_fix.analysis.syntax import Site, is_path, last_name
 from autodiff_fix.analysis.torch.passes import passes_through
 from autodiff_fix.analysis.torch.starvation import NeverZeroed, Severed, Wiped
 from autodiff_fix.analysis.torch.weights import weights_of
@@ -45,6 +45,11 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     ]
     if any(node.kind in (Kind.NUMBER, Kind.ARRAY) for node in inputs):
         return None
+    if any(
+        isinstance(each, ast.List | ast.Tuple | ast.ListComp)
+        for each in ast.iter_child_nodes(inner.node)
+    ) and not isinstance(inner.node, ast.Call):
+        return None
     if inner.node in facts.plain_reads or isinstance(
         inner.node, ast.List | ast.Tuple | ast.ListComp
     ):
@@ -52,6 +57,14 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
             return None
         stack, changes = spelling(site.file, "torch.stack")
         code = f"{stack}({inner.code})"
+        # `torch.tensor` takes the number out of each, whatever its shape.
+        reduction = site.parent.parent.node
+        if not (
+            last_name(site.parent.node) in ("mean", "sum")
+            and isinstance(reduction, ast.Call)
+            and not reduction.args
+        ):
+            code += ".reshape(-1)"
     else:
         code = (
             inner.code

@@ -76,7 +76,9 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
     needed = names_read(target.node) if is_inline and target else set()
     moved: list[Site] = []
     for statement in reversed(between):
-        if statement in statements or needed & names_written(statement.node):
+        if statement in statements or needed & (
+            names_written(statement.node) | _lists_filled(statement)
+        ):
             moved.insert(0, statement)
             needed |= names_read(statement.node)
     for stays in (each for each in between if each not in moved):
@@ -93,8 +95,7 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
         ):
             return None
     if not all(
-        isinstance(each.node, _SIMPLE) and gap.life.name not in names_read(each.node)
-        for each in moved
+        _only_computes(each) and gap.life.name not in names_read(each.node) for each in moved
     ):
         return None
     changes: list[Change] = [Move(each.span, Side.AFTER, last.span) for each in moved]
@@ -225,4 +226,20 @@ def _calling_the_model(facts: Facts, gap: Gap) -> Fix | None:
         Safety.SAFE if is_safe else Safety.UNSAFE,
         (Replace(site.span, code),),
         True,
+    )
+
+
+def _lists_filled(statement: Site) -> set[str]:
+    methods = (
+        each for each in statement.walk() if getattr(each.node, "attr", "") in ("append", "extend")
+    )
+    return {each.child("value").code for each in methods}
+
+
+def _only_computes(statement: Site) -> bool:
+    inner = (each for each in statement.walk() if isinstance(each.node, ast.stmt))
+    return all(
+        isinstance(each.node, (*_SIMPLE, ast.If, ast.For))
+        or (isinstance(each.node, ast.Expr) and _lists_filled(each))
+        for each in inner
     )

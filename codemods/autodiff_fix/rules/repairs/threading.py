@@ -9,6 +9,7 @@ from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.events import Access, Append, Escape
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import (
+    COMPREHENSIONS,
     Definition,
     Site,
     has_unpacking,
@@ -190,6 +191,8 @@ def _take_part(traced: _Traced, channel: _Channel) -> None:
         traced.takes.append(channel)
     if writes:
         traced.gives.append(channel)
+        has_initial_value = any(each.context.trace is None for each in channel.slot.writes)
+        _require(channel not in traced.takes or has_initial_value)
 
 
 def _always_runs(statement: Site, home: Site) -> bool:
@@ -477,7 +480,13 @@ def _receiving(traced: _Traced, call: Site) -> list[Change]:
     if after:
         changes.append(Insert(Side.AFTER, statement.span, "\n".join(after)))
     joined = ", ".join(targets)
-    _require(call.parent == statement)
+    if call.parent != statement or not isinstance(node, ast.Expr | ast.Assign):
+        _require(value and not traced.takes and _is_evaluated_first(call))
+        _require(not isinstance(value, ast.Tuple) or not _is_unpacked_everywhere(traced, value))
+        result = unused_name(value.id if isinstance(value, ast.Name) else "result", call, targets)
+        line = "\n".join([f"{result}, {joined} = {call.code}", *after])
+        changes = changes[: len(changes) - bool(after)]
+        return [*changes, Insert(Side.BEFORE, statement.span, line), Replace(call.span, result)]
     if isinstance(node, ast.Expr):
         return [
             *changes,
@@ -498,3 +507,19 @@ def _receiving(traced: _Traced, call: Site) -> list[Change]:
             Replace(target.span, f"{elements if is_flat else f'({elements})'}, {joined}"),
         ]
     return [*changes, Surround(target.span, "", f", {joined}")]
+
+
+def _is_evaluated_first(call: Site) -> bool:
+    """Whether the call can be lifted out of its statement with nothing else changing."""
+    statement = call.statement
+    around = [each for each in call.ancestors() if each.is_inside(statement)]
+    is_plain = isinstance(statement.node, ast.Expr | ast.Assign | ast.AugAssign | ast.Return)
+    is_conditional = any(
+        isinstance(e.node, (*COMPREHENSIONS, ast.IfExp, ast.BoolOp, ast.Lambda)) for e in around
+    )
+    others = [
+        e
+        for e in statement.walk()
+        if isinstance(e.node, ast.Call) and e not in around and e.position < call.position
+    ]
+    return is_plain and not is_conditional and not others

@@ -12,7 +12,19 @@ from autodiff_fix.analysis.torch.carrying import Carried
 from autodiff_fix.analysis.torch.conflicts import Conflict
 from autodiff_fix.analysis.torch.cuts import is_one_tensor
 from autodiff_fix.analysis.torch.passes import passes_of
-from autodiff_fix.analysis.values import Items, Kind, Node, Op, Scope, Table, Thing, Value
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import (
+    NONE,
+    Items,
+    Kind,
+    Node,
+    Op,
+    Scope,
+    Table,
+    Thing,
+    Value,
+    contents,
+)
 from autodiff_fix.changes import Insert, Move, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import listed, path_to
@@ -28,12 +40,18 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
         anchor = _anchor(facts, conflict, carried, frame) if all(paths) else None
         if anchor:
             cuts = [
-                _detached(facts, path or "", s.value)
+                _detached(facts, path or "", s.owner if isinstance(s.owner, Items) else s.value)
                 for path, s in zip(paths, carried.stores, strict=True)
             ]
             if not all(cuts):
                 return None
-            lines = sorted({f"{path} = {cut}" for path, cut in zip(paths, cuts, strict=True)})
+            lines = sorted(
+                {
+                    f"if {path} is not None:\n    " * _may_be_none(conflict, store)
+                    + f"{path}{'[:]' * isinstance(store.owner, Items)} = {cut}"
+                    for path, cut, store in zip(paths, cuts, carried.stores, strict=True)
+                }
+            )
             description = f"detach {listed([p or '' for p in paths])} after the backward pass, keeping its value"
             return Fix(
                 description, Safety.SAFE, (Insert(Side.AFTER, anchor.span, "\n".join(lines)),)
@@ -44,12 +62,14 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
 
 
 def _path(store: Access, frame: Frame) -> str | None:
+    if isinstance(store.owner, Items):
+        return path_to(store.owner, frame)
     if store.context.frame is frame and is_path(store.site.node):
         return store.site.code
     if isinstance(store.owner, Scope):
         return store.name if store.owner is frame.scope else None
     owner = path_to(store.owner, frame)
-    if owner is None or isinstance(store.owner, Items):
+    if owner is None:
         return None
     return f"{owner}[{store.name}]" if isinstance(store.owner, Table) else f"{owner}.{store.name}"
 
@@ -108,6 +128,8 @@ def _detached(facts: Facts, code: str, value: Value, depth: int = 0) -> str | No
             Op.NETWORK,
             Op.PART,
         )
+        if is_unseen and value.origin.doubtful and not weights_of(facts).is_source(value.origin):
+            return None  # It may be any kind of object.
         if is_unseen:
             several = f"tuple({part}.detach() for {part} in {code})"
             return f"{several} if isinstance({code}, tuple) else {code}.detach()"
@@ -145,4 +167,13 @@ def _restarting_fix(carried: Carried) -> Fix | None:
     move = Move(loop.at(earlier[-1]).span, Side.BEFORE, loop.at(loop.node.body[0]).span)
     return Fix(
         f"start `{name}` afresh in each round, which also changes its value", Safety.UNSAFE, (move,)
+    )
+
+
+def _may_be_none(conflict: Conflict, store: Access) -> bool:
+    """Whether the state may be reset to `None` between its store and the next round."""
+    return any(
+        write.owner is store.owner and write.name == store.name and NONE in contents(write.value)
+        for write in conflict.first.run.all(Write)
+        if store.time < write.time < conflict.second.event.time
     )

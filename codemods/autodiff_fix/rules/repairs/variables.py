@@ -17,6 +17,9 @@ from autodiff_fix.rules.repairs.naming import spelling
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _OTHER_PRECISION = re.compile(r"float64|float16|\bdouble\b|mixed_precision|floatx")
+_HANDLES_ATTRIBUTES = re.compile(
+    r"\b(vars|globals|copy|deepcopy|asdict|[gs]etattr)\(|__dict__|pickle"
+)
 _TAKE_SCALARS = (
     "multiply",
     "clip_by_norm",
@@ -71,6 +74,8 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
             return None
         changes += assignment
     is_safe = not (eager and all(map(_is_whole_number, writes))) and not facts.unreadable_callers
+    # Code that copies or lists an object's attributes would meet the variable, and not a number.
+    is_safe &= not any(_HANDLES_ATTRIBUTES.search(file.source.text) for file in facts.files)
     description = f"keep `{definition.text}` in a `tf.Variable`, and assign to that"
     return Fix(description, Safety.SAFE if is_safe else Safety.UNSAFE, tuple(changes), True)
 
