@@ -15,6 +15,7 @@ IMAGE_GAN = Pair(
     import torch, wandb, yaml
     from torch import nn
     from torch.utils.data import DataLoader
+    from torch.utils.tensorboard import SummaryWriter
     from torchvision import datasets, transforms
     from torchvision.utils import save_image
     from nets.gan import Critic, Painter
@@ -26,6 +27,7 @@ IMAGE_GAN = Pair(
         config = yaml.safe_load(file)
     os.makedirs("OUT/images", exist_ok=True)
     wandb.init(config=config)
+    board = SummaryWriter("OUT/board")
     data = datasets.MNIST("data", download=True, transform=transforms.ToTensor())
     loader = DataLoader(data, batch_size=config["batch_size"], shuffle=True, num_workers=2)
     painter, critic = Painter(100).cuda(), Critic().to("cuda")
@@ -48,6 +50,7 @@ IMAGE_GAN = Pair(
             loss = bce(critic(real), ones) + bce(critic(fake), 1 - ones)
             loss.backward()
             critic_opt.step()
+            board.add_scalar("loss", loss, i)
             wandb.log({"loss": loss.item()})
         save_image(fake, f"OUT/images/{epoch}.png")
         torch.save(painter.state_dict(), "OUT/painter.pt")
@@ -137,7 +140,7 @@ STATE_IN_A_LIBRARY = Pair(
             optimizer.step()
 
     if __name__ == "__main__":
-        main()
+        raise SystemExit(main())
     """,
     {"window, self.state)": "window, self.state.detach())"},
     Reference.TRUNCATION,

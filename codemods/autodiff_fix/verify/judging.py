@@ -133,7 +133,8 @@ class Trial:
             reason = f"the repaired code fails: {subject.explain(Side.AFTER, after.failure)}"
             if after.failure.outside and subject.mode == "snippet":
                 return self.inconclusive(reason, self._advice())
-            return self._verification(Verdict.MISMATCH, None, reason)
+            advice = f"if a stand-in is to blame, {_TRY_THE_PROGRAM}" if after.stand_ins else ""
+            return self._verification(Verdict.MISMATCH, None, reason, advice)
         is_about_traces = any(each.rule == "shared-function" for each in subject.findings)
         # A program may count its traces, and the eager reference makes none.
         comparison = compare(self.reference, after, counts_may_differ=is_about_traces)

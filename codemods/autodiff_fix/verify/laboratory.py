@@ -91,7 +91,10 @@ class Laboratory:
                 server.wait_until_ready()  # Raises again, if it never was.
                 server.close()
             if server is None or not server.is_alive:
-                server = Server(framework, self.options, self.scratch, self._environment())
+                environment = self._environment()
+                if framework == "tensorflow":  # Keras is imported before a script can say so.
+                    environment["KERAS_BACKEND"] = framework
+                server = Server(framework, self.options, self.scratch, environment)
                 self._servers[framework] = server
             return server
 
@@ -187,7 +190,6 @@ class Laboratory:
             "PYTHONHASHSEED": "0",
             "MPLBACKEND": "Agg",
             **os.environ,
-            "KERAS_BACKEND": "tensorflow",
             "PYTHONSAFEPATH": "",
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), temporary),
         }

@@ -59,7 +59,8 @@ class Run:
             sys.settrace(self.user.trace)
         if self.job["guard"]:
             guard.forbid_side_effects(self)
-        self.peak.start()
+        if self.job["memory"]:
+            self.peak.start()
 
     def _seed(self) -> None:
         random.seed(0)
@@ -165,7 +166,8 @@ def run_script(job: Json) -> None:
         except Enough:
             pass
         except SystemExit as leaving:
-            error = leaving if leaving.code or job["guard"] else None
+            left_early = job["guard"] and not run.gradients_taken
+            error = leaving if leaving.code or left_early else None
         except BaseException as caught:
             error = caught
         run.finish(error)

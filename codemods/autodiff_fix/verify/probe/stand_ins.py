@@ -131,11 +131,12 @@ class Unknown:
     """An object of which only the uses are known: a module, config, logger, loader or loss."""
 
     def __init__(self, stand_in: StandIns, name: str) -> None:
-        vars(self).update(_stand_in=stand_in, _name=name, _items={})
+        vars(self).update(_stand_in=stand_in, _name=name, _items={}, _made_from=[])
 
     _stand_in: StandIns
     _name: str
     _items: dict[str, Any]
+    _made_from: list[Any]
 
     def __repr__(self) -> str:
         return f"<stand-in for {self._name}>"
@@ -146,7 +147,7 @@ class Unknown:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._stand_in.roles:
             raise AttributeError(name)
-        value = vars(self)[name] = self._stand_in(name)
+        value = vars(self)[name] = _made_from(self._stand_in(name), self._made_from)
         return value
 
     def __getitem__(self, key: Any) -> Any:
@@ -197,7 +198,9 @@ class Unknown:
             return args[0].step()
         if role.get("decorates"):
             return lambda decorated: decorated
-        given = list(_flat((args, kwargs)))
+        if name == "run" and args and inspect.isroutine(args[0]):  # A distribution strategy.
+            return args[0](*kwargs.get("args", ()))
+        given = [*self._made_from, *_flat((args, kwargs))]
         inputs = [value for value in given if maker.is_tensor(value)]
         if role.get("is_sink"):
             stand_in.result(f"the arguments of `{name}`", inputs)
@@ -211,10 +214,17 @@ class Unknown:
             else []
         )
         if not makes_data or not (inputs or any(map(maker.has_weights, extra))):
-            return stand_in.like(returns)
+            return _made_from(stand_in.like(returns), inputs)
         inputs = inputs or [stand_in(name + " input")]
         inputs += [maker.influence(value, inputs[0]) for value in extra if maker.has_weights(value)]
         return stand_in.compute(name, inputs)
+
+
+def _made_from(value: Any, inputs: list[Any]) -> Any:
+    """The methods of `Categorical(logits)` compute from those logits."""
+    if isinstance(value, Unknown):
+        value._made_from = inputs
+    return value
 
 
 def _flat(value: Any) -> Iterator[Any]:

@@ -16,7 +16,7 @@ from autodiff_fix.verify.server import PROBE_PACKAGE
 from autodiff_fix.verify.snippets import syntax
 from autodiff_fix.verify.snippets.cutting import Cut, Module
 from autodiff_fix.verify.snippets.drivers import ROUNDS, Driver, driver_text
-from autodiff_fix.verify.snippets.imports import USUAL_IMPORTS, is_trusted
+from autodiff_fix.verify.snippets.imports import USUAL_IMPORTS, may_import
 from autodiff_fix.verify.snippets.syntax import Definition, Import
 
 StatementKey = tuple[Path, str]
@@ -79,7 +79,7 @@ def statement_key(path: Path, statement: ast.stmt) -> StatementKey:
 def draft(cut: Cut, driver: Driver | None, framework: str, choices: Choices, side: Side) -> Draft:
     result = Draft(_name(cut, cut.entry))
     for path, module in cut.modules.items():
-        writer = _Writer(cut, module, choices, side)
+        writer = _Writer(cut, module, choices, side, framework)
         lines = writer.body(choices.repeats and path == cut.entry)
         if driver and path == cut.entry:
             calls = driver_text(driver, module.sources, side, choices.roles)
@@ -107,7 +107,10 @@ def _name(cut: Cut, path: Path) -> str:
 
 
 class _Writer:
-    def __init__(self, cut: Cut, module: Module, choices: Choices, side: Side) -> None:
+    def __init__(
+        self, cut: Cut, module: Module, choices: Choices, side: Side, framework: str
+    ) -> None:
+        self._framework = framework
         self._cut = cut
         self._module = module
         self._choices = choices
@@ -125,8 +128,13 @@ class _Writer:
                 "tf",
                 "torch",
             }  # A repair of a fragment may be the first to say them.
-        lines = [USUAL_IMPORTS[name] for name in sorted(missing & USUAL_IMPORTS.keys())]
-        lines += [f'{name} = stand_in("{name}")' for name in sorted(missing - USUAL_IMPORTS.keys())]
+        usual = {
+            name: text
+            for name, text in USUAL_IMPORTS.items()
+            if may_import(text.split()[1], self._framework)
+        }
+        lines = [usual[name] for name in sorted(missing & usual.keys())]
+        lines += [f'{name} = stand_in("{name}")' for name in sorted(missing - usual.keys())]
         is_entry = module.path == cut.entry
         if is_entry and self._choices.shortens_loops:
             lines.append("stand_in.shorten_fit()")
@@ -230,12 +238,12 @@ class _Writer:
         cut, path = self._cut, self._module.path
         if isinstance(statement, ast.Import):
             found = cut.resolve(path, name)
-            return found in cut.modules if found else is_trusted(name)
+            return found in cut.modules if found else may_import(name, self._framework)
         package, level = statement.module or "", statement.level
         files = [cut.resolve(path, it, level) for it in (package, f"{package}.{name}".lstrip("."))]
         if any(files):
             return any(each in cut.modules for each in files)
-        return not level and is_trusted(package)
+        return not level and may_import(f"{package}.{name}", self._framework)
 
 
 def _replacement(statement: ast.stmt) -> tuple[ast.stmt | ast.expr, str]:

@@ -15,6 +15,8 @@ from autodiff_fix.sources.source import Source
 # Other libraries may download, log or open windows, so they are never imported.
 _COMPUTING_ONLY = {"numpy", "scipy", "einops", "torch", "tensorflow", "tensorflow_probability"}
 _TRUSTED = {*sys.stdlib_module_names, *_COMPUTING_ONLY, "keras", "tf_keras", "typing_extensions"}
+_OF_TENSORFLOW = {"tensorflow", "tensorflow_probability", "keras", "tf_keras"}
+_WRITE_FILES = ("torch.utils.tensorboard", "torch.utils.cpp_extension")
 
 USUAL_IMPORTS = {
     "tf": "import tensorflow as tf",
@@ -28,6 +30,7 @@ USUAL_IMPORTS = {
     "autograd": "from torch import autograd",
     "F": "import torch.nn.functional as F",
     "Variable": "from torch.autograd import Variable",
+    **{name: f"from torch.distributions import {name}" for name in ("Categorical", "Normal")},
     "np": "import numpy as np",
     **{name: f"import {name}" for name in ("numpy", "math", "os", "random", "time", "itertools")},
 }
@@ -35,6 +38,13 @@ USUAL_IMPORTS = {
 
 def is_trusted(module: str) -> bool:
     return module.partition(".")[0] in _TRUSTED
+
+
+def may_import(module: str, framework: str) -> bool:
+    """Not the other framework: the probe guards only one's ways of reaching files."""
+    others = _OF_TENSORFLOW if framework == "torch" else {"torch"}
+    is_other = module.partition(".")[0] in others
+    return is_trusted(module) and not is_other and not module.startswith(_WRITE_FILES)
 
 
 class Files:

@@ -60,6 +60,12 @@ _DATA_KINDS = ("tensor", "indices", "array")
 
 def roles(usages: Mapping[str, Usage]) -> dict[str, Json]:
     found = {name: _role(name, usage) for name, usage in usages.items()}
+    trained = [
+        set(_split(name)) - _OPTIMIZER for name, it in found.items() if it["kind"] == "optimizer"
+    ]
+    for name, role in found.items():  # `refiner`, beside `refiner_opt`.
+        if "form" in role and role["kind"] == "object" and set(_split(name)) in trained:
+            role.update(kind="model", form="rows")
     for name, role in found.items():
         usage = usages[name]
         if role["kind"] == "model":
@@ -83,8 +89,12 @@ def roles(usages: Mapping[str, Usage]) -> dict[str, Json]:
     return found
 
 
+def _split(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+\d?", name)]
+
+
 def _role(name: str, usage: Usage) -> Json:
-    words = [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+\d?", name)]
+    words = _split(name)
     said, last = set(words), "".join(words[-1:])
     marks, attributes = usage.marks, usage.attributes
     is_called = "called" in marks
@@ -152,7 +162,15 @@ def _plain_role(name: str, words: list[str], usage: Usage) -> Json:
 def alternatives(role: Json) -> list[Json]:
     """Other guesses, likeliest first."""
     kind = role["kind"]
-    shapes = [[SIZE], [SIZE, 1], [SIZE, SIZE], [SIZE, SIZE, SIZE], [SIZE, 3, 32, 32], []]
+    shapes = [
+        [SIZE],
+        [SIZE, 1],
+        [SIZE, SIZE],
+        [SIZE, SIZE, SIZE],
+        [SIZE, 3, 32, 32],
+        [],
+        [32, SIZE],
+    ]
     forms = ["rows", "column", "flat", "same", "scalar"]
     options: list[Json] = []
     if kind in _DATA_KINDS:

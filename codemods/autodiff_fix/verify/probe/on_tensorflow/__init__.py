@@ -35,6 +35,8 @@ _USES_FILES = {
     "data": "TFRecordDataset TextLineDataset FixedLengthRecordDataset",
     "data.Dataset": "save load list_files snapshot",
     "data.experimental": "make_csv_dataset CsvDataset save load",
+    "compat.v1.train.Saver": "save restore",
+    "compat.v1.summary": "FileWriter",
     "profiler.experimental": "start",
 }
 _KERAS_USES_FILES = {

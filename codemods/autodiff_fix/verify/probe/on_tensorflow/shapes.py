@@ -12,8 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 
 from ..patches import Patches
+from ..stand_ins import SIZE
 from .packages import keras_packages
 
 _SHAPE_ERRORS = (ValueError, TypeError, tf.errors.InvalidArgumentError)
@@ -35,6 +37,10 @@ def fit(tensor: Any, shape: Any) -> Any:
 def bend_shapes(patches: Patches) -> None:
     for name in ("__add__", "__sub__", "__mul__", "__truediv__"):
         patches.wrap(tf.Tensor, name, _retrying(lambda a, b: (a, _like(b, a))))
+    patches.wrap(tf.Tensor, "__matmul__", _retrying(lambda a, b: (_ending_in(a, b, -2), b)))
+    patches.wrap(tf, "matmul", _retrying(lambda a, b: (_ending_in(a, b, -2), b)))
+    patches.wrap(tf.linalg, "matvec", _retrying(lambda a, b: (_ending_in(a, b, -1), b)))
+    patches.wrap(Function, "__call__", _call_with_signature)
     patches.wrap(tf, "concat", _retrying(_concatenated))
     patches.wrap(tf, "reshape", _retrying(_reshaped))
     for name in ("sigmoid_cross_entropy_with_logits", "softmax_cross_entropy_with_logits"):
@@ -59,6 +65,24 @@ def _retrying(bend: Callable[..., Any]) -> Callable[..., Any]:
 
 def _like(tensor: Any, model: Any) -> Any:
     return fit(tf.cast(tensor, model.dtype), model.shape)
+
+
+def _ending_in(tensor: Any, other: Any, axis: int) -> Any:
+    return fit(tf.cast(tensor, other.dtype), [*(tensor.shape[:-1] or [1]), other.shape[axis]])
+
+
+def _call_with_signature(original: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+    signature = function.input_signature or ()
+    if len(signature) == len(args):
+        args = tuple(map(_as_specified, args, signature))
+    return original(function, *args, **kwargs)
+
+
+def _as_specified(value: Any, spec: Any) -> Any:
+    is_known = isinstance(spec, tf.TensorSpec) and spec.shape.rank is not None
+    if not is_known or not isinstance(value, tf.Tensor) or spec.is_compatible_with(value):
+        return value
+    return fit(tf.cast(value, spec.dtype), [size or SIZE for size in spec.shape])
 
 
 def _concatenated(values: Any, axis: int) -> Any:

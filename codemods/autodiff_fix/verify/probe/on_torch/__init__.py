@@ -48,6 +48,7 @@ def forbid_files(patches: Patches) -> None:
     for owner in (torch, torch.jit):
         patches.wrap(owner, "save", guard.refuse)
         patches.wrap(owner, "load", guard.refuse)
+    patches.wrap(torch._C.PyTorchFileWriter, "__init__", guard.refuse)
     patches.wrap(torch, "from_file", guard.refuse)
     patches.wrap(torch.jit.ScriptModule, "save", guard.refuse)
     patches.wrap(torch.jit.RecursiveScriptModule, "save", guard.refuse)
