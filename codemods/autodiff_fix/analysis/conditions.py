@@ -85,8 +85,8 @@ class Conditions:
         """
         return self.both(first, second) in (first, second) and NEVER not in (first, second)
 
-    def is_intricate(self, guard: Guard) -> bool:
-        return self._sizes[guard] > limits.CONDITION_SIZE
+    def is_intricate(self, guard: Guard, factor: int = 1) -> bool:
+        return self._sizes[guard] > factor * limits.CONDITION_SIZE
 
     def bounded(self, guard: Guard) -> Guard:
         """The condition, or an unrelated one in its place if it is too intricate to follow."""

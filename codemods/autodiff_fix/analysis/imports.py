@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+from autodiff_fix.analysis import limits
 from autodiff_fix.frameworks.names import is_outside_project
 from autodiff_fix.sources.project import Project
 
@@ -17,6 +18,7 @@ class Imports:
         self._root = root
         self._listings: dict[Path, frozenset[str]] = {}
         self._resolved: dict[object, Path | None] = {}
+        self._libraries: dict[Path, bool] = {}
         self._files: dict[Path, Path | None] = {}
         self._children: dict[tuple[Path, str], Path | None] = {}
         self._search_paths: dict[Path, tuple[Path, ...]] = {}
@@ -38,6 +40,19 @@ class Imports:
         while self.file_of(top.parent) and top.parent != top:
             top = top.parent
         return top
+
+    def is_in_library(self, module: Path) -> bool:
+        """Whether the file is in a package that is too large to be one program."""
+        top = self.top_of(module)
+        if top not in self._libraries:
+            count, pending = 0, [top]
+            while pending and count <= limits.MODULES_IN_A_PROGRAM:
+                folder = pending.pop()
+                names = sorted(self._listing(folder))
+                count += sum(name.endswith(".py") for name in names)
+                pending += (folder / n for n in names if "." not in n and self.file_of(folder / n))
+            self._libraries[top] = count > limits.MODULES_IN_A_PROGRAM
+        return self._libraries[top]
 
     def _search(self, parts: list[str], level: int, importer: Path, script: Path) -> Path | None:
         if level:

@@ -13,6 +13,8 @@ NO_CALLS_FACTOR = 8
 # Past this, the file is refused.
 REFUSAL_STEPS = 500_000
 REFUSAL_STEPS_PER_LINE = 200
+# A package with more modules than this is a library.
+MODULES_IN_A_PROGRAM = 40
 # How much of modules that use no autodiff is read for one file.
 BACKGROUND_BYTES = 1_000_000
 BACKGROUND_BYTES_IN_LIBRARY = 12_000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.analysis.events import Escape, Freeze, Read, TreatedAsModel, Write, Zero
+from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.interpreter import calls, definitions, names, tensors, truth
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Site
@@ -243,6 +244,16 @@ def set_requires_grad(machine: Machine, node: Node, wanted: bool | None, site: S
     )
     if subject is origin and origin.holder is None and wanted is not False:
         if origin.kind is Kind.TENSOR or origin.cut:
-            origin.holder = origin
+            _make_leaf(machine, origin, site)
         else:
             machine.emit(TreatedAsModel, site, subject=origin)
+
+
+def _make_leaf(machine: Machine, node: Node, site: Site) -> None:
+    """If nothing behind it required a gradient, its history was never recorded."""
+    made_here: set[Node] = machine.memo.setdefault(("leaves", site), set())
+    behind = upstream([node], is_uncut)
+    if node.cut is None and not any(each.holder and each not in made_here for each in behind):
+        node.cut = Cut.DISCRETE
+    node.holder = node
+    made_here.add(node)

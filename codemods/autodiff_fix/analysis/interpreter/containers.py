@@ -150,7 +150,7 @@ def append(machine: Machine, items: Items, value: Value, site: Site) -> None:
     machine.record(Append, site, owner=items, name=ITEM, value=value)
     is_sure = machine.guard == items.guard
     new_rounds = [r for r in machine.context.rounds if r not in items.context.rounds]
-    entries = (*items.entries, (ALWAYS if is_sure else machine.guard, value))
+    entries = (*items.entries, (machine.conditions.given(machine.guard, items.guard), value))
     exact = items.exact and is_sure and all(each.loop.unrolled for each in new_rounds)
     machine.change(items, "entries", entries[-_MOST_SAMPLES:])
     machine.change(items, "exact", exact and len(entries) <= _MOST_SAMPLES)

@@ -104,12 +104,13 @@ def _rounds(
     context, conditions = machine.context, machine.conditions
     for number, (guard, body) in enumerate(rounds):
         machine.check_effort()
-        without_item = conditions.without(machine.guard, guard)
+        start, guard = machine.guard, conditions.bounded(guard)
+        without_item = conditions.without(start, guard)
         machine.guard = conditions.both(machine.guard, guard)
         if machine.guard != NEVER:
             with machine.within(context._replace(rounds=(*context.rounds, Round(loop, number)))):
                 body()
-        machine.guard = conditions.either(machine.guard, without_item)
+        machine.rejoin(start, conditions.either(machine.guard, without_item))
 
 
 def _loop_body(
@@ -175,7 +176,7 @@ def collect(machine: Machine, value: Value, site: Site, type_name: str = "list")
     entries: list[Guarded] = []
 
     def take(item: Value) -> None:
-        entries.append((ALWAYS if machine.guard == start else machine.guard, item))
+        entries.append((machine.conditions.given(machine.guard, start), item))
 
     exact = iterate(machine, value, site, take) and all(guard == ALWAYS for guard, _ in entries)
     machine.guard = start

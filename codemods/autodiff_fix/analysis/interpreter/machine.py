@@ -154,8 +154,7 @@ class Machine:
     def start_on(self, script: File) -> None:
         self.script = script
         # A program or one of its helpers, as opposed to a part of a library.
-        is_loose = self.imports.top_of(script.path) == script.path
-        self.is_script = is_loose or "__main__" in script.source.text
+        self.is_script = not self.imports.is_in_library(script.path)
 
     @property
     def budget(self) -> int:
@@ -219,8 +218,12 @@ class Machine:
                 untaken = self.conditions.without(untaken, condition)
                 results.append((condition, action()))
                 end = self.conditions.either(end, self.guard)
-        self.guard = self.conditions.either(end, untaken)
+        self.rejoin(start, self.conditions.either(end, untaken))
         return self.choose(results, site)
+
+    def rejoin(self, start: Guard, end: Guard) -> None:
+        """Go on after a branch. If its exits are too intricate to keep, take it that it had none."""
+        self.guard = start if self.conditions.is_intricate(end, 4) else end
 
     def store(self, owner: Thing, name: str, value: Value, site: Site) -> None:
         old = owner.cells.get(name)

@@ -40,7 +40,7 @@ def _arms(machine: Machine, arms: Sequence[tuple[Guard, Sequence[ast.stmt]]]) ->
         machine.guard = machine.conditions.both(start, condition)
         execute_block(machine, body)
         end = machine.conditions.either(end, machine.guard)
-    machine.guard = end
+    machine.rejoin(start, end)
 
 
 def _if(machine: Machine, node: ast.If) -> None:

@@ -117,7 +117,14 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
     if event.inputs is not None:
         wanted = leading_to(nodes, lambda node: _is_input(weights, event, node))
         if all(_is_understood(weights, each, wanted) for each in event.inputs):
-            nodes = [node for node in nodes if node in wanted]
+            # The pass ends at an input, without running the operation that made it.
+            ends = {
+                each.origin
+                for each in event.inputs
+                if each.origin.holder is None or each.origin.is_leaf
+            }
+            ends = {n for n in ends if n.saves and not any(p in wanted for _, p in n.parents)}
+            nodes = [node for node in nodes if node in wanted and node not in ends]
         else:
             everything = dict.fromkeys(nodes, event.guard)
             return Pass(event, run, timeline, everything, {}, set(), needed=set(nodes))
@@ -130,6 +137,8 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
                 reach[root], conditions.both(guard, event.guard)
             )
     for node in filter(is_uncut, nodes):
+        if any(conditions.is_intricate(table[node], 4) for table in (reach, in_loss, in_network)):
+            reach[node], in_loss[node], in_network[node] = event.guard, NEVER, NEVER
         is_network = weights.is_source(node) and not node.is_leaf
         loss, network = in_loss[node], in_network[node]
         if is_network:

@@ -119,11 +119,13 @@ class Weights:
         """Whether the node is sure to be an operation that PyTorch has recorded."""
         if node.cut or (self.is_source(node) and not node.is_leaf):
             return not node.cut
+        # A model that is handed to unseen code is not thereby run.
+        inputs = (parent for _, parent in node.parents if parent.op != Op.WEIGHTS)
         return not node.doubtful and any(
             self._inherits(
                 parent, self._surely_live, lambda each: is_uncut(each) and not each.doubtful
             )
-            for _, parent in node.parents
+            for parent in inputs
         )
 
     def _inherits(
