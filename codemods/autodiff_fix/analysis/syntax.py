@@ -153,6 +153,11 @@ class Site:
                 return statements
         return []
 
+    @property
+    def index(self) -> int:
+        """This statement's place in its block."""
+        return next(place for place, each in enumerate(self.block) if each is self.node)
+
     def beside(self, statement: Site) -> Site | None:
         """The statement around this node that stands in the same block as `statement`."""
         block, parent = statement.block, statement.parent.node

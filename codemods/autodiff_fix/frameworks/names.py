@@ -41,6 +41,8 @@ _PYTHON = table(
     }
 )
 _CALLS = _PYTHON | torch.CALLS | tensorflow.CALLS
+_CLASSES = (*torch.CLASSES, *tensorflow.CLASSES)
+_FUNCTIONS = (*torch.FUNCTIONS, *tensorflow.FUNCTIONS)
 _ALIASES = (
     (re.compile(r"^tensorflow\.compat\.v[12]\b"), "tensorflow"),
     (re.compile(r"^(tensorflow(\.python)?\.keras|tf_keras)\b"), "keras"),
@@ -69,8 +71,7 @@ def meaning_of(name: str) -> Meaning:
     package, _, rest = name.partition(".")
     is_class = name.rpartition(".")[2][:1].isupper()
     if package in FRAMEWORKS:
-        framework = torch if package == "torch" else tensorflow
-        for prefix, meaning in framework.CLASSES if is_class else framework.FUNCTIONS:
+        for prefix, meaning in _CLASSES if is_class else _FUNCTIONS:
             if name.startswith(prefix):
                 return meaning
         return Meaning.FOREIGN if is_class or "." in rest else Meaning.OPERATION

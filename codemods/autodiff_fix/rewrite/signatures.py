@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
@@ -27,10 +26,15 @@ def edits(document: Document, span: Span, changes: Sequence[ListChange]) -> Iter
     except cst.ParserSyntaxError as error:
         raise CannotRewrite(f"line {span.line} uses syntax that LibCST cannot read") from error
     # Only what differs is replaced, so that other changes can still edit the rest.
-    head = len(os.path.commonprefix([old, new]))
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))
+    head = _shared_length(old, new)
+    tail = _shared_length(old[head:][::-1], new[head:][::-1])
     first, last = _advance(start(span), old[:head]), _advance(start(span), old[: len(old) - tail])
     yield document.edit(first, last, new[head : len(new) - tail])
+
+
+def _shared_length(first: str, second: str) -> int:
+    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))
 
 
 def _advance(position: Position, text: str) -> Position:
@@ -116,7 +120,9 @@ def _appended(
     before = last.with_changes(
         comma=cst.Comma(whitespace_after=gap), **{field: cst.SimpleWhitespace("")}
     )
-    return [*items[:-1], before, new.with_changes(**ending)]
+    result = list(items)
+    result[-1:] = [before, new.with_changes(**ending)]
+    return result
 
 
 def _with_parameters(old: str, names: list[str]) -> str:

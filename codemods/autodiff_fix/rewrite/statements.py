@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterator, Sequence
 
-from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.syntax import Site, line_range
 from autodiff_fix.changes import Change, Edit, Insert, Move, Remove, RemoveDecorator, Side, Span
 from autodiff_fix.rewrite.document import CannotRewrite, Document, Position, end, start
 
@@ -49,9 +49,7 @@ def _own_style(document: Document, code: str) -> str:
 
 
 def _first_line(statement: Site) -> int:
-    return min(
-        node.lineno for node in (statement.node, *getattr(statement.node, "decorator_list", ()))
-    )  # type: ignore[attr-defined]
+    return line_range(statement.node)[0]
 
 
 def _with_comments_above(document: Document, statement: Site) -> int:
@@ -101,7 +99,7 @@ def _removal(
     )
     if is_last_left and not isinstance(statement.parent.node, ast.Module):
         return Edit(span, "pass")
-    index = block.index(statement.node)  # type: ignore[arg-type]
+    index = statement.index
     if not _ends_line(document, statement):
         return document.edit(start(span), start(statement.at(block[index + 1]).span), "")
     if not _starts_line(document, statement):
@@ -155,7 +153,7 @@ def _insertion(
             yield document.edit(
                 (opener.line, len(header) + 1), start(opener.span), "\n" + indentation
             )
-    code, index = _indented(code, indentation), block.index(anchor.node)  # type: ignore[arg-type]
+    code, index = _indented(code, indentation), anchor.index
     at: Position
     if side is Side.AFTER and _ends_line(document, anchor):
         at = document.line_end(span.end_line)

@@ -1,4 +1,4 @@
-"""The rules. Each module here is one: its docstring is its page, and `check` yields its findings."""
+"""Each module here is a rule: its docstring is its page, and `check` yields its findings."""
 
 from __future__ import annotations
 

@@ -53,7 +53,10 @@ def check(facts: Facts) -> Iterator[Finding]:
             rule=RULE,
             at=at.span,
             message=f"`{name}` carries a freed graph into the next round",
-            why=f"it is still attached to the round that made it, whose graph `{passes.loss_name(conflict.first)}` has freed.",
+            why=(
+                "it is still attached to the round that made it, "
+                f"whose graph `{passes.loss_name(conflict.first)}` has freed."
+            ),
             label="kept for the next round, with its graph",
             notes=(
                 Note(carried.loop.site.heading, "in this loop"),

@@ -16,8 +16,9 @@ These programs mostly run, and learn nothing or the wrong thing:
 Gradient accumulation over several passes, frozen backbones and gradients that are relayed by hand
 are not faults.
 
-Fix safety: removing a rewrapping is safe, and so is moving a `zero_grad()` that wipes its own step's
-gradients. Adding a `zero_grad()` is unsafe, since the sum may have been meant. The rest is reported.
+Fix safety: removing a rewrapping is safe, and so is moving a `zero_grad()` that wipes its own
+step's gradients. Adding a `zero_grad()` is unsafe, since the sum may have been meant. The rest is
+reported.
 """
 
 from __future__ import annotations
@@ -60,7 +61,10 @@ def _severed(facts: Facts, fault: Severed) -> Finding:
         cut = fault.cuts[0]
         advice = f"compute `{cut.site.text}` with gradients enabled for `{loss}`"
     else:
-        advice = f"give `{loss}` the tensor itself, not `{cut.site.text}`, and detach it only for the uses that need no gradient"
+        advice = (
+            f"give `{loss}` the tensor itself, not `{cut.site.text}`, "
+            "and detach it only for the uses that need no gradient"
+        )
     subject = f"`{loss}`" if fault.is_whole else f"a term of `{loss}`"
     notes = [Note(fault.step.site.span, "so this step gets no gradient from it")]
     if cut.cut is Cut.NO_GRAD and cut.context.no_grad:
@@ -84,7 +88,9 @@ def _wrong_network(facts: Facts, fault: WrongNetwork) -> Finding:
         rule=RULE,
         at=fault.step.optimizer.site.span,
         message=f"this optimizer holds no weight that `{loss}` depends on",
-        why=f"`{loss}` comes from `{network}`, which no optimizer holds, so nothing learns from it.",
+        why=(
+            f"`{loss}` comes from `{network}`, which no optimizer holds, so nothing learns from it."
+        ),
         label="built on other parameters",
         notes=(Note(fault.step.site.span, "this step gets no gradient"),),
         advice=f"build the optimizer on the parameters of `{network}`",

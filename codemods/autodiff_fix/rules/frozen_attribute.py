@@ -17,9 +17,9 @@ The variable takes the type of the tensors that it is combined with. Eager code 
 the value gets `float(...)`. Where eager code compares it, the variable is `float64` and is cast in
 the trace, so that no threshold moves.
 
-Fix safety: safe for a number that the trace only computes with, since a value assigned after tracing
-was meant to take effect. It changes the results, and may add a variable to a checkpoint. There is no
-fix for a flag that picks a branch, a tensor, or a layer's `trainable`.
+Fix safety: safe for a number that the trace only computes with, since a value assigned after
+tracing was meant to take effect. It changes the results, and may add a variable to a checkpoint.
+There is no fix for a flag that picks a branch, a tensor, or a layer's `trainable`.
 """
 
 from __future__ import annotations
@@ -41,13 +41,18 @@ def check(facts: Facts) -> Iterator[Finding]:
         name = baked.change.site.text
         advice = f"make `{name}` a `tf.Variable` and assign to it, or pass it as an argument"
         if baked.change.name == "trainable":
-            advice = f"make a new `tf.function` after changing `{name}`, with an optimizer that is built on all the weights"
+            advice = (
+                f"make a new `tf.function` after changing `{name}`, "
+                "with an optimizer that is built on all the weights"
+            )
         tracer = "`fit`" if baked.trace.implicit else "`tf.function`"
         yield Finding(
             rule=RULE,
             at=baked.change.site.span,
             message=f"the new value of `{name}` never reaches the traced code",
-            why=f"{tracer} read it once, when it built the graph, and runs that graph from then on.",
+            why=(
+                f"{tracer} read it once, when it built the graph, and runs that graph from then on."
+            ),
             label="silently ignored",
             notes=(Note(baked.read.site.span, "baked into the graph here"),),
             advice=advice,

@@ -43,7 +43,10 @@ def check(facts: Facts) -> Iterator[Finding]:
             rule=RULE,
             at=store.span,
             message=f"`{name or store.text}` keeps the graph of every round alive",
-            why="what is stored is still attached to its graph, and no backward pass uses the store.",
+            why=(
+                "what is stored is still attached to its graph, "
+                "and no backward pass uses the store."
+            ),
             label="grows with each round",
             notes=(Note(hoard.loop.site.heading, "one more graph in each round of this loop"),),
             advice=f"detach the tensors before they go into `{name or store.text}`",

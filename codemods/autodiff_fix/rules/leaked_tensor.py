@@ -2,7 +2,8 @@
 
 The body of a `tf.function` runs once, to build a graph. What it stores on `self`, in a global or in
 a list is a symbolic tensor of that graph, not a value. Using it later raises "is out of scope and
-cannot be used here", and a function that reads its own last result silently starts afresh each time.
+cannot be used here", and a function that reads its own last result silently starts afresh each
+time.
 
 ```diff
  @tf.function
@@ -38,7 +39,8 @@ from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.tensorflow.leaks import loop_leaks_in, slots_in
 from autodiff_fix.findings import Finding, Note
-from autodiff_fix.rules.repairs.threading import related, threading_fix
+from autodiff_fix.rules.repairs.channels import related
+from autodiff_fix.rules.repairs.threading import threading_fix
 
 RULE = "leaked-tensor"
 
@@ -65,10 +67,16 @@ def check(facts: Facts) -> Iterator[Finding]:
             rule=RULE,
             at=store.site.span,
             message=f"`{name}` takes a graph tensor out of its `tf.function`",
-            why="the body runs once, to build a graph, so what it stores is a symbol and not a value.",
+            why=(
+                "the body runs once, to build a graph, "
+                "so what it stores is a symbol and not a value."
+            ),
             label="stored while tracing",
             notes=tuple(notes),
-            advice=f"return the value and pass it on as an argument, or make `{name}` a `tf.Variable` and assign to it",
+            advice=(
+                "return the value and pass it on as an argument, "
+                f"or make `{name}` a `tf.Variable` and assign to it"
+            ),
             fix=threading_fix(facts, slots),
         )
     for leak in loop_leaks_in(facts):
@@ -82,8 +90,14 @@ def check(facts: Facts) -> Iterator[Finding]:
             rule=RULE,
             at=site.span,
             message=f"`{name}` takes a tensor out of a loop that runs in a graph of its own",
-            why="AutoGraph carries variables out of such a loop, but not what is put into a Python list.",
+            why=(
+                "AutoGraph carries variables out of such a loop, "
+                "but not what is put into a Python list."
+            ),
             label='its use after the loop raises "is out of scope"',
             notes=(Note(leak.loop.site.heading, "this loop is over a tensor"),),
-            advice=f"use a `tf.TensorArray` for `{name}`, assign `{name}` as a whole in each round, or loop over a Python range",
+            advice=(
+                f"use a `tf.TensorArray` for `{name}`, assign `{name}` "
+                "as a whole in each round, or loop over a Python range"
+            ),
         )

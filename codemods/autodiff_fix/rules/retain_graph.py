@@ -94,7 +94,10 @@ def _hidden(facts: Facts, flag: Site, conflicts: list[Conflict]) -> Finding:
     if conflict.remedy is not Remedy.DETACH:
         why = f"each pass goes back through `{network}` as it was before the weights changed."
     elif changes_results:
-        why = f"`{passes.loss_name(conflict.parted[-1])}` now adds its gradient to the update of `{network}`."
+        why = (
+            f"`{passes.loss_name(conflict.parted[-1])}` now "
+            f"adds its gradient to the update of `{network}`."
+        )
     else:
         why = f"a pass through `{network}` is computed and then thrown away."
     repairs = [

@@ -66,8 +66,14 @@ def _finding(facts: Facts, conflict: Conflict) -> Finding:
         change = max((each.change for each in conflict.stale), key=lambda event: event.time)
         notes += (Note(passes.seen_from(change, second.event).span, "the weights change here"),)
         fix = recomputing_fix(facts, second, set(conflict.shared), change.time)
-        why = f"`{loss}` needs that gradient, and the weights have changed since, so neither a detach nor `retain_graph=True` is right."
-        advice = f"call `{network}` again after line {change.site.line}, or run all backward passes before the weights change"
+        why = (
+            f"`{loss}` needs that gradient, and the weights have changed since, "
+            "so neither a detach nor `retain_graph=True` is right."
+        )
+        advice = (
+            f"call `{network}` again after line {change.site.line}, "
+            "or run all backward passes before the weights change"
+        )
     else:
         at, label = conflict.cuts[0], f"still attached to `{network}`"
         fix, why = passes.detaching_fix(conflict), _why_detach(conflict, network)

@@ -23,7 +23,8 @@ cached factory gives the instance for each model and optimizer. Traced helpers t
 variables lose their decorator too, and are traced as part of their caller.
 
 Fix safety: safe when every call is in sight. There is no fix where new models share one optimizer,
-since giving each its own changes what is computed. Built models with plain SGD may share a function.
+since giving each its own changes what is computed. Built models with plain SGD may share a
+function.
 """
 
 from __future__ import annotations
@@ -40,7 +41,10 @@ from autodiff_fix.findings import Finding, Note
 from autodiff_fix.rules.repairs.instances import instances_fix
 
 RULE = "shared-function"
-_ADVICE = "take `tf.function` off `{name}`, and make one `tf.function({name})` for each model and optimizer"
+_ADVICE = (
+    "take `tf.function` off `{name}`, and make one "
+    "`tf.function({name})` for each model and optimizer"
+)
 
 
 def _name(trace: Trace) -> str:

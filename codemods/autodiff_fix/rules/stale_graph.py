@@ -77,7 +77,10 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale]) -> Finding:
     cuts = None if nodes & this.needed else cut_at_uses(facts, this, nodes, (), not_needed(facts))
     fix: Fix | None
     if cuts:
-        description = f"detach {listed([site.text for site in cuts])}, since `{loss}` is not there to train `{network}`"
+        description = (
+            f"detach {listed([site.text for site in cuts])}, "
+            f"since `{loss}` is not there to train `{network}`"
+        )
         fix = Fix(
             description,
             Safety.SAFE,
@@ -92,7 +95,10 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale]) -> Finding:
     return Finding(
         rule=RULE,
         at=passes.seen_from(this.event, first.change).span,
-        message=f"`{change.text}` changes the weights of `{network}` between its forward call and the backward pass of `{loss}`",
+        message=(
+            f"`{change.text}` changes the weights of `{network}` "
+            f"between its forward call and the backward pass of `{loss}`"
+        ),
         why="the gradient would mix the new weights with activations from the old ones.",
         label='raises "modified by an inplace operation", or is silently wrong'
         if is_noticed
@@ -101,7 +107,10 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale]) -> Finding:
             Note(forward.span, "this call saves the weights"),
             Note(change.span, "they change here"),
         ),
-        advice=f"go backward through `{loss}` before `{change.text}`, or call `{network}` again after it",
+        advice=(
+            f"go backward through `{loss}` before `{change.text}`, "
+            f"or call `{network}` again after it"
+        ),
         fix=fix,
         reference=reference,
     )

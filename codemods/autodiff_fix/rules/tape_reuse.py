@@ -2,7 +2,8 @@
 
 A `tf.GradientTape` gives up what it recorded at its first `gradient`, `jacobian` or
 `batch_jacobian`. The next raises "A non-persistent GradientTape can only be used to compute one set
-of gradients". Under `tf.function`, both arms of an `if` on a tensor are traced, so they count as two.
+of gradients". Under `tf.function`, both arms of an `if` on a tensor are traced, so they count as
+two.
 
 ```diff
 -with tf.GradientTape() as tape:
@@ -18,8 +19,9 @@ The forward pass still runs once. Where a split cannot work, as in a loop over l
 that is passed on, the tape becomes persistent and is deleted after its last use.
 `--tape-strategy persistent` always does that, and `split` never does.
 
-Fix safety: safe. It is unsafe where the tape goes to code that is out of sight. There is no fix where
-a loop keeps updating the weights from one recording, since persistence would repeat a stale gradient.
+Fix safety: safe. It is unsafe where the tape goes to code that is out of sight. There is no fix
+where a loop keeps updating the weights from one recording, since persistence would repeat a stale
+gradient.
 """
 
 from __future__ import annotations

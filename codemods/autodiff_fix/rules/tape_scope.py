@@ -70,7 +70,10 @@ _WORDS = {
     ),
     Cause.UNWATCHED: (
         "`{tape}` does not watch `{code}`",
-        "a tape watches trainable variables by itself, and nothing else, so the gradient is `None`.",
+        (
+            "a tape watches trainable variables by itself, "
+            "and nothing else, so the gradient is `None`."
+        ),
         "call `{tape}.watch({code})` before `{code}` is used in the block",
     ),
 }

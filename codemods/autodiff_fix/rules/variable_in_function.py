@@ -17,8 +17,9 @@ only supports singleton tf.Variables created on the first call". Keras's `fit` t
 A variable that need not outlive the call becomes a tensor. A layer that `call` makes from what
 `__init__` knows moves to `__init__`. Variables made once, behind a guard or in `build`, are right.
 
-Fix safety: safe for those two; a moved layer is added to what a checkpoint holds. Moving an optimizer,
-a metric or a trained variable out is unsafe, since it then keeps state that used to start afresh.
+Fix safety: safe for those two; a moved layer is added to what a checkpoint holds. Moving an
+optimizer, a metric or a trained variable out is unsafe, since it then keeps state that used to
+start afresh.
 """
 
 from __future__ import annotations

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
 from autodiff_fix.analysis.events import Delete
 from autodiff_fix.analysis.interpreter import (
@@ -81,19 +82,16 @@ def _unpack(machine: Machine, target: ast.Tuple | ast.List, value: Value, site: 
     if isinstance(value, Lazy):
         value = loops.collect(machine, value, site)
     for position, element in enumerate(target.elts):
+        at = site.at(element)
         if isinstance(element, ast.Starred):
-            end = position - count + 1 or None
-            bounds = slice(position, end)
-            rest = machine.fork(
-                value, site, lambda v, b=bounds: containers.cut(machine, v, b, site)
-            )  # type: ignore[misc]
+            bounds = slice(position, position - count + 1 or None)
+            rest = machine.fork(value, at, partial(containers.cut, machine, bounds=bounds, site=at))
             assign(machine, element.value, rest)
         else:
             index = position if star is None or position < star else position - count
-            at = site.at(element)
             part = machine.fork(
-                value, at, lambda v, i=index, at=at: containers.nth(machine, v, i, at)
-            )  # type: ignore[misc]
+                value, at, partial(containers.nth, machine, position=index, site=at)
+            )
             assign(machine, element, part)
 
 

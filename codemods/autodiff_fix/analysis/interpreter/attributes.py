@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from autodiff_fix.analysis.events import Escape, Freeze, Read, TreatedAsModel, Write, Zero
+from autodiff_fix.analysis.events import (
+    Escape,
+    Freeze,
+    Overwrite,
+    Read,
+    TreatedAsModel,
+    Write,
+    Zero,
+)
 from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.interpreter import calls, definitions, names, tensors, truth
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
@@ -151,7 +159,7 @@ def _field_of(machine: Machine, owner: Node, name: str, site: Site) -> Node:
 
 
 def _of_model(machine: Machine, model: Model, name: str, site: Site) -> Value:
-    if name in tensorflow.ALL_WEIGHTS and (isinstance(model, Layer) or model.is_network):  # type: ignore[attr-defined]
+    if name in tensorflow.ALL_WEIGHTS and (not isinstance(model, Instance) or model.is_network):
         return tensors.weights_of(machine, model, site)
     if isinstance(model, Layer) and name in torch.ONE_WEIGHT | tensorflow.ONE_WEIGHT:
         return tensors.weight_of(machine, model, site, partial=True)
@@ -226,7 +234,7 @@ def _changes_tensor(machine: Machine, node: Node, name: str, value: Value, site:
     elif name == "grad":
         machine.emit(Zero, site, subject=subject, partial=partial)
     elif name == "data" and tensors.subject_of(node):
-        tensors.change_in_place(machine, _of_node(machine, node, name, site), site)  # type: ignore[arg-type]
+        machine.emit(Overwrite, site, subject=subject, partial=partial, noticed=False)
     else:
         return False
     return True

@@ -174,9 +174,7 @@ def _mapped(machine: Machine, name: str, function: Value, source: Value, site: S
             if name == "map":
                 consumer(result)
             else:
-                machine.branch(
-                    [(truth.truth(machine, result), lambda: consumer(item) or NONE)], site
-                )  # type: ignore[func-returns-value]
+                containers.only_if(machine, truth.truth(machine, result), lambda: consumer(item))
 
         return loops.iterate(machine, source, site, each)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER
 from autodiff_fix.analysis.events import Append, Delete, Escape, Read, Write
@@ -159,8 +162,16 @@ def append(machine: Machine, items: Items, value: Value, site: Site) -> None:
 def extend(machine: Machine, items: Items, source: Value, site: Site) -> None:
     more = loops.collect(machine, source, site)
     for guard, entry in more.entries:
-        machine.branch([(guard, lambda e=entry: append(machine, items, e, site) or NONE)], site)  # type: ignore[misc, func-returns-value]
+        only_if(machine, guard, partial(append, machine, items, entry, site))
     machine.change(items, "exact", items.exact and more.exact)
+
+
+def only_if(machine: Machine, guard: int, action: Callable[[], object]) -> None:
+    def arm() -> Value:
+        action()
+        return NONE
+
+    machine.branch([(guard, arm)], machine.context.scope.site)
 
 
 def remove(machine: Machine, items: Items, site: Site, *, everything: bool) -> None:

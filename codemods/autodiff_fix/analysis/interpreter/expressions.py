@@ -23,6 +23,7 @@ from autodiff_fix.analysis.values import (
     NONE,
     Const,
     Cut,
+    Guarded,
     Items,
     Kind,
     Node,
@@ -143,13 +144,13 @@ def _conditional(machine: Machine, node: ast.IfExp) -> Value:
     for guard, arm in arms:
         if not machine.conditions.compatible(guard, machine.guard):
             machine.run.skipped.append(site.at(arm))
-    return machine.branch([(g, lambda e=e: evaluate(machine, e)) for g, e in arms], site)  # type: ignore[misc]
+    return machine.branch([(g, lambda e=e: evaluate(machine, e)) for g, e in arms], site)
 
 
 def _sequence(machine: Machine, node: ast.List | ast.Tuple | ast.Set) -> Value:
     site = machine.site(node)
     result = machine.make(Items, site, type_name=type(node).__name__.lower())
-    entries = []
+    entries: list[Guarded] = []
     for element in node.elts:
         if isinstance(element, ast.Starred):
             inner = loops.collect(machine, evaluate(machine, element.value), site)

@@ -19,7 +19,6 @@ from autodiff_fix.analysis.interpreter import (
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import (
-    NONE,
     Choice,
     Const,
     Guarded,
@@ -41,10 +40,7 @@ Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 def iterate(machine: Machine, value: Value, site: Site, body: Consumer) -> bool:
     """Run the body on the items of a value. True if those were all its items."""
     if isinstance(value, Choice):
-        exact = []
-        machine.fork(
-            value, site, lambda each: exact.append(iterate(machine, each, site, body)) or NONE
-        )  # type: ignore[func-returns-value]
+        machine.fork(value, site, lambda each: Const(iterate(machine, each, site, body)))
         return False
     if isinstance(value, Lazy):
         return value.run(body)
@@ -76,7 +72,7 @@ def _over_items(machine: Machine, items: Items, site: Site, body: Consumer) -> b
         twice(machine, site, lambda: body(machine.number(site)))
         return False
     loop = Loop(site, machine.context.frame, machine.clock, unrolled=items.exact)
-    _rounds(machine, loop, ((g, lambda e=e: body(machine.narrow(e))) for g, e in entries))  # type: ignore[misc]
+    _rounds(machine, loop, ((g, lambda e=e: body(machine.narrow(e))) for g, e in entries))
     return items.exact
 
 

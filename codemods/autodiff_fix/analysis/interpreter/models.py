@@ -361,7 +361,8 @@ def _each_module(machine: Machine, model: Model, name: str, given: Call) -> Valu
         if isinstance(each, Instance) and (each is not model or name != "children")
     ]
     if name != "apply":
-        rest = [each for each in members if isinstance(each, Layer)] or [machine.unknown(site)]
+        rest: list[Value] = [each for each in members if isinstance(each, Layer)]
+        rest = rest or [machine.unknown(site)]
         return machine.make(
             Items, site, entries=tuple((ALWAYS, e) for e in (*own, *rest)), exact=False
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+from functools import partial
 from pathlib import Path
 
 from autodiff_fix.analysis import limits
@@ -169,7 +170,7 @@ def import_modules(machine: Machine, node: ast.Import) -> None:
     site = machine.site(node)
     for alias in node.names:
         dotted = alias.name if alias.asname else alias.name.partition(".")[0]
-        found = Deferred(lambda dotted=dotted: _module(machine, dotted, 0, site))  # type: ignore[misc]
+        found = Deferred(partial(_module, machine, dotted, 0, site))
         machine.context.scope.cells[alias.asname or dotted] = found
 
 
@@ -187,7 +188,7 @@ def import_names(machine: Machine, node: ast.ImportFrom) -> None:
         if alias.name == "*":
             scope.star_imports.append(_module(machine, node.module or "", node.level, site))
         else:
-            found = Deferred(lambda name=alias.name: find(name))  # type: ignore[misc]
+            found = Deferred(partial(find, alias.name))
             scope.cells[alias.asname or alias.name] = found
 
 

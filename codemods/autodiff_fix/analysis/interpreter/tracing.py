@@ -1,4 +1,4 @@
-"""`tf.function`, and Keras's `fit`. Each call is followed afresh, as the author expects it to run."""
+"""`tf.function` and Keras's `fit`. Each call is followed afresh, as its author expects."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ def cond(machine: Machine, given: Call) -> Value:
         (machine.conditions.negate(test), given.get(2, "false_fn")),
     ]
     return machine.branch(
-        [(g, lambda f=f: calls.call(machine, f or NONE, Call(site))) for g, f in arms],  # type: ignore[misc]
+        [(g, lambda f=f: calls.call(machine, f or NONE, Call(site))) for g, f in arms],
         site,
     )
 

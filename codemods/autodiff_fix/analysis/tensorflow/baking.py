@@ -73,9 +73,13 @@ def _baked_reads(run: Run) -> Iterator[Read]:
         key = (access.owner, access.name, trace and trace.outermost)
         if isinstance(access, Write):
             written.add(key)
-        elif isinstance(access, Read) and key not in written and _holds_plain_values(access.owner):
-            if _affects_graph(access.site):
-                yield access
+        elif (
+            isinstance(access, Read)
+            and key not in written
+            and _holds_plain_values(access.owner)
+            and _affects_graph(access.site)
+        ):
+            yield access
 
 
 def _affects_graph(read: Site) -> bool:
@@ -117,7 +121,9 @@ def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
         ):
             continue
         change = between[-1]
-        if change.context.trace is None or _is_counted(change):
+        # What is set in `init_scope`, during tracing, is there to be set once.
+        is_set_up = first.context.trace.frame in set(change.context.frame.stack())
+        if _is_counted(change) or (change.context.trace is None and not is_set_up):
             is_object = _is_object(change.value, read.name) and _is_object(first.value, read.name)
             yield Baked(run, first, change, trace, is_object)
 
@@ -171,7 +177,7 @@ def _trainable_switches(facts: Facts, run: Run) -> Iterator[Baked]:
 
 
 def _changed_by_a_method(facts: Facts) -> Iterator[Baked]:
-    """With no caller in sight, a method that adjusts a number is there to be called between steps."""
+    """With no caller in sight, a method that adjusts a number is meant to run between steps."""
     runs = [run for run in facts.runs if run.is_open]
     reads = {(r.owner, r.name): (run, r) for run in runs if run.traces for r in _baked_reads(run)}
     for write in (each for run in runs for each in run.all(Write)) if reads else ():

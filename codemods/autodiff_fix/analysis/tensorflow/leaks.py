@@ -117,9 +117,15 @@ def _follow_leaks(run: Run, slots: dict[object, Slot]) -> None:
     for use, node in sorted(uses, key=lambda each: each[0].time):
         store, trace = leaked[node], made_in(node)
         is_return = trace and use.site == trace.site and getattr(use, "op", "") == "identity"
-        if trace and use.time > store.time and not use.context.is_within(trace) and not is_return:
-            if _uses_value(use.site) and not use.context.excuse:
-                slots[slot_key(store)].misuses.append((use, store))
+        if (
+            trace
+            and use.time > store.time
+            and not use.context.is_within(trace)
+            and not is_return
+            and _uses_value(use.site)
+            and not use.context.excuse
+        ):
+            slots[slot_key(store)].misuses.append((use, store))
 
 
 def _is_graph_tensor(node: Node, store: Access, targets: set[Node]) -> bool:

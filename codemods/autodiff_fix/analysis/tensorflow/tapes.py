@@ -55,7 +55,7 @@ class Life:
 
     @property
     def variable(self) -> Write | None:
-        """Its one name, if it has no other and that is a plain variable of the frame that made it."""
+        """Its only name, if that is a plain variable of the frame that made it."""
         names = {(store.owner, store.name) for store in self.stores}
         if len(names) != 1:
             return None
@@ -140,7 +140,7 @@ def _can_see(mention: Site, scope: Site) -> bool:
 
 @derived
 def lives_in(facts: Facts) -> list[Life]:
-    found = []
+    found: list[Life] = []
     for run in facts.runs:
         lives = {tape: Life(tape, run, facts.conditions) for tape in run.all(Tape)}
         for kind, name in (
@@ -220,7 +220,8 @@ def update_between(facts: Facts, life: Life, first: Query, second: Query) -> Ove
         source_subject(each) for each in first.sources
     }
     for update in life.run.all(Overwrite):
-        if first.time < update.time < second.time:
-            if any(families_of(facts).overlap(update.subject, each) for each in subjects):
-                return update
+        if first.time < update.time < second.time and any(
+            families_of(facts).overlap(update.subject, each) for each in subjects
+        ):
+            return update
     return None

@@ -84,7 +84,7 @@ def cut_at_uses(
     common: Collection[Node],
     is_spare: Callable[[Node], bool],
 ) -> list[Site] | None:
-    """The expressions, nearest to the targets and outside `common`, that part the pass from them."""
+    """The expressions outside `common`, nearest the targets, that part the pass from them."""
     leads = leading_to(this.reach, targets.__contains__)
     found: dict[Node, list[Site] | None] = {}
     for node in sorted(leads, key=lambda each: each.time):

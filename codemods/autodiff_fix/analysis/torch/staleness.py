@@ -68,10 +68,12 @@ def _is_certain(
     if node not in this.sure or not weights.has_graph(node) or is_excused(change, this.event):
         return False
     if isinstance(change, Step):
-        is_exact = getattr(change.optimizer, "exact", True) and weights.is_source(node) | (
-            node.holder is None
-        )
-        if not is_exact or not _has_gradient(facts, holder, change):
+        is_frozen = node.holder is not None and not weights.is_source(node)
+        if (
+            is_frozen
+            or not weights.is_exact(change.optimizer)
+            or not _has_gradient(facts, holder, change)
+        ):
             return False
     elif change.partial or not weights.families.covers(change.subject, holder):
         return False

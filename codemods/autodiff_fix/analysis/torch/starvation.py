@@ -164,7 +164,7 @@ def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | 
 
 
 def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
-    """Whether a value with a graph was made a number, or a new tensor, and nothing else trains it."""
+    """Whether a value with a graph was made a number or a new tensor, and trains nothing."""
     if term.cut not in (Cut.REWRAP, Cut.HOST) or any(
         r.subject is term for r in this.run.all(GradientRead)
     ):

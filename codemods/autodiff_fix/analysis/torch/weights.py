@@ -38,6 +38,8 @@ class Weights:
         self._shown = {each.subject for run in runs for kind in kinds for each in run.all(kind)}
         self._live: dict[Node, bool] = {}
         self._surely_live: dict[Node, bool] = {}
+        # Unknown optimizers that are taken to hold several networks, of which some may be frozen.
+        self.loose: set[Thing] = set()
         self.guessed: dict[Thing, set[Thing]] = defaultdict(set)
 
     def holder_of(self, node: Node) -> Thing | None:
@@ -72,6 +74,10 @@ class Weights:
             return optimizer not in self.guessed
         unknown = any(is_unknown(w) and w.origin.holder is None for w in optimizer.weights)
         return (unknown or not optimizer.weights) and optimizer not in self.guessed
+
+    def is_exact(self, optimizer: Thing) -> bool:
+        """Whether it surely holds all the weights of each holder that it is known for."""
+        return optimizer.exact if isinstance(optimizer, Optimizer) else optimizer not in self.loose
 
     def is_network(self, holder: Thing) -> bool:
         """Whether there is reason to think that it has weights which take gradients."""
@@ -190,7 +196,10 @@ def _link_by_name(weights: Weights, run: Run) -> None:
         exact = [e for e in fitting if hints.subject_of(named[e]) == hints.subject_of(own_name)]
         if len(exact or fitting) == 1:
             weights.link(optimizer, (exact or fitting)[0])
-    everything = {step.optimizer for step in run.all(Step)} | set(optimizers)
-    if len(everything) == 1 and weights.is_open(optimizers[0]):
-        for network in filter(weights.looks_like_network, named):
+    stepped = {step.optimizer for step in run.all(Step)}
+    if len(stepped | set(optimizers)) == 1 and weights.is_open(optimizers[0]):
+        networks = list(filter(weights.looks_like_network, named))
+        for network in networks:
             weights.link(optimizers[0], network)
+        if len({list(wholes(each))[-1] for each in networks}) > 1:
+            weights.loose.add(optimizers[0])

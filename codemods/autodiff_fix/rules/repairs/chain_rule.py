@@ -7,7 +7,15 @@ import ast
 from autodiff_fix.analysis.context import Frame
 from autodiff_fix.analysis.events import Overwrite, Write
 from autodiff_fix.analysis.graph import is_uncut, upstream
-from autodiff_fix.analysis.syntax import LOOPS, Site, argument, is_path, names_read, names_written
+from autodiff_fix.analysis.syntax import (
+    LOOPS,
+    Site,
+    argument,
+    is_path,
+    last_name,
+    names_read,
+    names_written,
+)
 from autodiff_fix.analysis.tensorflow.coverage import Forgotten
 from autodiff_fix.analysis.tensorflow.tapes import Life
 from autodiff_fix.analysis.values import Node, Op, Value, contents, identity
@@ -29,11 +37,7 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
     loop, entry = layout
     block, statement = entry.statement, query.site.statement
     outer, sources = entry.code, query.sources_site.code
-    stem = (
-        loop.node.target.id.strip("_")
-        if isinstance(getattr(loop.node, "target", None), ast.Name)
-        else ""
-    )  # type: ignore[attr-defined]
+    stem = last_name(getattr(loop.node, "target", loop.node)).strip("_")
     inner = unused_name(f"{stem if len(stem) > 1 else 'round'}_tape", entry)
     direct, upstream, indirect = (unused_name(n, entry) for n in ("direct", "upstream", "indirect"))
     nest, changes = spelling(entry.file, "tensorflow.nest")
@@ -47,7 +51,7 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
     intermediates = f"[{', '.join(shared)}]"
     watches = [f"{inner}.watch({intermediates})"]
     for site in dict.fromkeys(watch.site for watch in life.watches):
-        receiver = site.at(site.node.func.value)  # type: ignore[attr-defined]
+        receiver = site.child("func").child("value")
         if site.is_inside(loop):
             changes.append(Replace(receiver.span, inner))
         else:
@@ -58,7 +62,10 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
         f"    lambda g, x: {zeros}(x) if g is None else g, {upstream}, {intermediates}\n)\n"
     )
     joined = (
-        f"{direct}, {upstream} = {inner}.gradient({query.target_site.code}, ({sources}, {intermediates}))\n"
+        (
+            f"{direct}, {upstream} = {inner}.gradient({query.target_site.code}, "
+            f"({sources}, {intermediates}))\n"
+        )
         + (zeroed if not _uses_all(found) else "")
         + f"{indirect} = {outer}.gradient({intermediates}, {sources}, output_gradients={upstream})"
     )
@@ -75,12 +82,15 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
         changes.append(Replace(query.site.span, total))
     changes += [
         Replace(entry.span, f"{constructor}({options}) as {inner}"),
-        Insert(Side.BEFORE, block.at(block.node.body[0]).span, "\n".join(watches)),  # type: ignore[attr-defined]
+        Insert(Side.BEFORE, block.child("body", 0).span, "\n".join(watches)),
         Insert(Side.BEFORE, statement.span, f"{joined}\n{total} = {summed}"),
         *([] if life.tape.persistent else [persistent]),
         *tapes.release([life]),
     ]
-    description = f"keep the set-up on `{outer}`, record each round on `{inner}`, and join them at {listed(shared)} by the chain rule"
+    description = (
+        f"keep the set-up on `{outer}`, record each round on `{inner}`, "
+        f"and join them at {listed(shared)} by the chain rule"
+    )
     return Fix(description, Safety.SAFE, tuple(changes), changes_results=not life.tape.persistent)
 
 

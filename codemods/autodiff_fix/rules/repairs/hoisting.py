@@ -137,7 +137,7 @@ def _updates(found: MadeEachTrace, name: str) -> list[Change] | None:
 
 
 def _is_updated_on_tape(found: MadeEachTrace, asked: list[Life]) -> bool:
-    """Whether it is assigned between a recording and its query, which would then name another tensor."""
+    """Whether it is assigned between a recording and its query, and so names two tensors."""
     times = [each.time for each in found.run.all(Overwrite) if each.subject is found.made]
     return any(life.tape.time < time < life.queries[-1].time for life in asked for time in times)
 
@@ -163,7 +163,7 @@ def _watches(found: MadeEachTrace, name: str, asked: list[Life]) -> list[Change]
         if statement.is_inside(block):
             changes.append(Insert(Side.AFTER, statement.span, code))
         else:
-            changes.append(Insert(Side.BEFORE, block.at(block.node.body[0]).span, code))  # type: ignore[attr-defined]
+            changes.append(Insert(Side.BEFORE, block.child("body", 0).span, code))
     return changes
 
 

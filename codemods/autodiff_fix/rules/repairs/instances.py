@@ -242,7 +242,7 @@ def _beside_their_models(
         instance = _instance(traced, function, call.site)
         if anchor is None or instance is None:
             return None
-        key, callee = (anchor, call.subjects), call.site.at(call.site.node.func)  # type: ignore[attr-defined]
+        key, callee = (anchor, call.subjects), call.site.child("func")
         if key not in names:
             prefix = snake_case(call.subjects[0]) if len(groups) > 1 else "traced"
             names[key] = unused_name(
@@ -280,7 +280,7 @@ def _anchor(call: _Call, function: Function) -> Site | None:
         latest = [
             next((w for w in reversed(writes) if w.name == name), None) for name in call.subjects
         ]
-        if None in latest or not is_path(call.site.node.func):  # type: ignore[attr-defined]
+        if None in latest or not is_path(call.site.child("func").node):
             return None
         known = [each for each in latest if each]
         last = max(known, key=lambda each: each.time)

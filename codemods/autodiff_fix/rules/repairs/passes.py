@@ -76,7 +76,10 @@ def eval_remark(facts: Facts, conflict: Conflict) -> str:
         if call.time < conflict.second.event.time and any(
             weights.touches(call.subject, h) for h in holders
         ):
-            return f" `{call.site.text}` does not stop gradients; it only switches layers such as dropout."
+            return (
+                f" `{call.site.text}` does not stop gradients; "
+                "it only switches layers such as dropout."
+            )
     return ""
 
 
@@ -95,7 +98,10 @@ def detaching_fix(conflict: Conflict) -> Fix:
     elif len(conflict.parted) == 2:
         description = f"detach {what}, since neither pass trains what is behind it"
     else:
-        description = f"detach {what} for `{loss_name(conflict.parted[0])}` only; the other pass still needs it"
+        description = (
+            f"detach {what} for `{loss_name(conflict.parted[0])}` only; "
+            "the other pass still needs it"
+        )
     return Fix(
         description + (f". Check first: {conflict.doubt}" if conflict.doubt else ""),
         Safety.UNSAFE if conflict.doubt else Safety.SAFE,

@@ -18,7 +18,7 @@ from autodiff_fix.rules.repairs.naming import listed
 
 
 def recomputing_fix(facts: Facts, this: Pass, outdated: Collection[Node], since: int) -> Fix | None:
-    """Repeat the statements that made the outdated nodes, and what follows from them, after `since`."""
+    """Repeat, after `since`, the statements that made the outdated nodes or built on them."""
     affected = leading_to(this.reach, outdated.__contains__)
     old = sorted((node for node in affected if node.time < since), key=lambda node: node.time)
     frames = this.event.context.frame.stack()

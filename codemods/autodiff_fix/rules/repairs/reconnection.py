@@ -34,7 +34,8 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
         return None
     if {keyword.arg for keyword in site.node.keywords} - {"requires_grad", "device"}:
         return None
-    given, changes = site.node.args[0], []
+    given = site.node.args[0]
+    changes: list[Change] = []
     inner = site.at(_unwrapped(given))
     inputs = [
         node

@@ -32,7 +32,7 @@ def recording_fix(facts: Facts, gap: Gap) -> Fix | None:
     block = gap.life.block
     if block is None or not isinstance(block.node, ast.With):
         return None
-    first, last = block.at(block.node.body[0]), block.at(block.node.body[-1])
+    first, last = block.child("body", 0), block.at(block.node.body[-1])
     match gap.cause:
         case Cause.AFTER_BLOCK:
             return _moving_back(gap, block, last)

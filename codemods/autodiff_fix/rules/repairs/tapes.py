@@ -83,7 +83,7 @@ def release(lives: list[Life]) -> list[Change]:
     last, variable = last_use(lives), lives[0].variable
     if last is None or variable is None:
         return []
-    following = last.block[last.block.index(last.node) + 1 :]  # type: ignore[arg-type]
+    following = last.block[last.index + 1 :]
     is_function_end = isinstance(last.parent.node, AnyFunction) and all(
         isinstance(each, ast.Return) for each in following
     )

@@ -52,7 +52,10 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
                     for path, cut, store in zip(paths, cuts, carried.stores, strict=True)
                 }
             )
-            description = f"detach {listed([p or '' for p in paths])} after the backward pass, keeping its value"
+            description = (
+                f"detach {listed([p or '' for p in paths])} "
+                "after the backward pass, keeping its value"
+            )
             return Fix(
                 description, Safety.SAFE, (Insert(Side.AFTER, anchor.span, "\n".join(lines)),)
             )
@@ -98,7 +101,7 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
         ):
             return None
     is_stored = all(facts.conditions.implies(last.guard, store.guard) for store in carried.stores)
-    if not is_stored or isinstance(anchor.node, ast.Return) or isinstance(anchor.node, LOOPS):
+    if not is_stored or isinstance(anchor.node, (ast.Return, *LOOPS)):
         return None
     for step in first.run.all(Step):
         site = site_in(step, frame) if step.context.round_of(loop) == this_round else None
@@ -115,7 +118,7 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
 
 def _is_straight(start: Site, end: Site) -> bool:
     block = start.block
-    between = block[block.index(start.node) + 1 : block.index(end.node) + 1]  # type: ignore[arg-type]
+    between = block[start.index + 1 : end.index + 1]
     return bool(between) and all(isinstance(each, ast.Expr) for each in between)
 
 

@@ -7,7 +7,7 @@ import re
 
 from autodiff_fix.analysis.events import Access, Read, Write
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.syntax import Site, is_written
+from autodiff_fix.analysis.syntax import Site, is_written, last_name
 from autodiff_fix.analysis.tensorflow.baking import Baked
 from autodiff_fix.analysis.tensorflow.leaks import slot_key
 from autodiff_fix.analysis.values import Const, Instance, Kind, Node, Op, Scope, options_of
@@ -59,7 +59,7 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     is_exact = is_compared and dtype != "float64"
     variable, changes = spelling(definition.file, "tensorflow.Variable")
     precision, _ = spelling(definition.file, f"tensorflow.{'float64' if is_exact else dtype}")
-    value = definition.at(definition.statement.node.value)  # type: ignore[attr-defined]
+    value = definition.statement.child("value")
     changes.append(Surround(value.span, f"{variable}(", f", dtype={precision}, trainable=False)"))
     for site in traced if is_exact else ():
         cast, imports = spelling(site.file, "tensorflow.cast")
@@ -86,49 +86,31 @@ def _mentions(
     """Every place that means this value, or `None` if some place may or may not."""
     owner, name = baked.change.owner, baked.change.name
     ours = {each.site for each in own}
-    others = {each.site for each in everything if each not in own}
+    others = {each.site for each in set(everything) - set(own)}
     if ours & others or any(not isinstance(site.node, ast.Name | ast.Attribute) for site in ours):
         return None
-    found = set(ours)
-    for site in facts.mentions(name):
-        if site in ours or site in others:
-            continue
+    for site in set(facts.mentions(name)) - ours - others:
         if isinstance(owner, Instance) and isinstance(site.node, ast.Attribute):
-            holder = next(
-                (each.node for each in site.ancestors() if isinstance(each.node, ast.ClassDef)),
-                None,
-            )
-            if site.code == f"self.{name}" and any(cls.node is holder for cls in owner.of.lineage):
-                found.add(site)
-            elif (
-                site.code != f"self.{name}"
-                and not facts.nodes_at.get(site.node)
-                and site.node not in facts.plain_reads
-            ):
+            if site.code == f"self.{name}":
+                ours |= {site} if _is_in_family(site, owner) else set()
+            elif not facts.nodes_at.get(site.node) and site.node not in facts.plain_reads:
                 return None
-            elif (
-                site.code == f"self.{name}"
-                and getattr(holder, "bases", None)
-                and any(
-                    cls.node.name in ast.unparse(base)
-                    for cls in owner.of.lineage
-                    for base in holder.bases
-                )
-            ):  # type: ignore[union-attr]
-                found.add(site)
         elif (
             isinstance(owner, Scope)
             and isinstance(site.node, ast.Name)
-            and site.file is owner.site.file
+            and site.is_inside(owner.site)
         ):
-            scopes = (
-                each
-                for each in site.ancestors()
-                if each != owner.site and each.is_inside(owner.site)
-            )
-            if site.is_inside(owner.site) and not any(each.binds(name) for each in scopes):
-                found.add(site)
-    return sorted(found, key=lambda site: site.span)
+            scopes = (e for e in site.ancestors() if e != owner.site and e.is_inside(owner.site))
+            if not any(each.binds(name) for each in scopes):
+                ours.add(site)
+    return sorted(ours, key=lambda site: site.span)
+
+
+def _is_in_family(site: Site, owner: Instance) -> bool:
+    """Whether the place is in one of the object's classes, or in a subclass of one."""
+    holder = next((e.node for e in site.ancestors() if isinstance(e.node, ast.ClassDef)), None)
+    bases = {last_name(base) for base in holder.bases} if holder else set()
+    return any(cls.node is holder or cls.node.name in bases for cls in owner.of.lineage)
 
 
 def _is_definition(writes: list[Write], site: Site) -> bool:

@@ -1,0 +1,277 @@
+"""Which traced functions give and take a leaked value, and who calls them."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass, field
+
+from autodiff_fix.analysis.context import Trace
+from autodiff_fix.analysis.events import Access, Append, Escape
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import (
+    Definition,
+    Site,
+    has_unpacking,
+    is_path,
+    is_written,
+    parameters,
+)
+from autodiff_fix.analysis.tensorflow.leaks import Slot
+from autodiff_fix.analysis.values import Function, Instance, Scope, contents
+from autodiff_fix.rules.repairs.naming import unused_name
+
+
+class NoFix(Exception):
+    pass
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise NoFix
+
+
+def related(slots: list[Slot]) -> list[list[Slot]]:
+    """Slots that one function touches are repaired together."""
+    groups: list[tuple[set[Site], list[Slot]]] = []
+    for slot in slots:
+        scopes = {each.site.scope for each in (*slot.leaks, *slot.reads) if each.context.trace}
+        joined = [group for group in groups if group[0] & scopes]
+        groups = [group for group in groups if group not in joined]
+        groups.append(
+            (scopes.union(*(g[0] for g in joined)), [*(s for g in joined for s in g[1]), slot])
+        )
+    return [members for _, members in groups]
+
+
+@dataclass(eq=False)
+class Channel:
+    """One slot, as the rewritten code passes it around."""
+
+    slot: Slot
+    name: str
+    is_attribute: bool
+    # For a list: the expression that the callers append to.
+    appended_to: str = ""
+    # The callers keep it in a local, since nothing else reads it.
+    is_local: bool = False
+
+
+@dataclass(eq=False)
+class Party:
+    """A traced function that gives or takes some of the channels."""
+
+    function: Function
+    trace: Trace
+    takes: list[Channel] = field(default_factory=list)
+    gives: list[Channel] = field(default_factory=list)
+    mentions: dict[Channel, list[Site]] = field(default_factory=dict)
+    locals: dict[Channel, str] = field(default_factory=dict)
+    overrides: list[Function] = field(default_factory=list)
+    calls: list[Site] = field(default_factory=list)
+
+
+def channel_for(slot: Slot) -> Channel:
+    leak = slot.leaks[0]
+    if isinstance(leak, Append):
+        call = leak.site.node
+        require(
+            isinstance(call, ast.Call)
+            and isinstance(call.func, ast.Attribute)
+            and call.func.attr == "append"
+        )
+        assert isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)
+        name = call.args[0].id if isinstance(call.args[0], ast.Name) else "entry"
+        target = leak.site.at(call.func.value)
+        require(len({each.site for each in slot.leaks}) == 1 and is_path(target.node))
+        return Channel(slot, name, isinstance(target.node, ast.Attribute), target.code)
+    require(
+        isinstance(leak.owner, Instance) or (isinstance(leak.owner, Scope) and leak.owner.is_module)
+    )
+    return Channel(slot, leak.name, isinstance(leak.owner, Instance))
+
+
+def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
+    found: dict[ast.AST, Party] = {}
+    for channel in channels:
+        slot = channel.slot
+        accesses: list[Access] = (
+            [*slot.leaks] if channel.appended_to else [*slot.writes, *slot.reads]
+        )
+        for access in accesses:
+            if trace := access.context.trace:
+                function = access.context.frame.function
+                # It stands in the traced function itself, which only eager code calls.
+                require(
+                    function
+                    and trace.frame is access.context.frame
+                    and not trace.implicit
+                    and trace.caller.trace is None
+                )
+                assert function is not None
+                require(isinstance(function.node, Definition) and not function.wrapped)
+                require(
+                    not channel.is_attribute
+                    or channel.appended_to
+                    or access.owner is access.context.frame.receiver
+                )
+                found.setdefault(function.node, Party(function, trace)).mentions.setdefault(
+                    channel, []
+                )
+    for traced in found.values():
+        for channel in traced.mentions:
+            _take_part(traced, channel)
+    for channel in channels:
+        _drop_scratch(facts, channel, list(found.values()))
+    for traced in found.values():
+        if traced.takes or traced.gives:
+            _find_callers(facts, traced)
+    return sorted(found.values(), key=lambda each: each.function.site.span)
+
+
+def _take_part(traced: Party, channel: Channel) -> None:
+    home = traced.function.site
+    if channel.appended_to:
+        call = channel.slot.leaks[0].site
+        require(call.parent == call.statement and _always_runs(call.statement, home))
+        traced.mentions[channel] = [call]
+        traced.gives.append(channel)
+        traced.locals[channel] = unused_name(channel.name, home, traced.locals.values())
+        return
+    everywhere = (
+        home.file.attributes(channel.name)
+        if channel.is_attribute
+        else home.file.names(channel.name)
+    )
+    mentions = sorted(
+        (each for each in everywhere if each.is_inside(home)), key=lambda each: each.position
+    )
+    require(all(each.scope == home for each in mentions))
+    if channel.is_attribute:
+        own = parameters(traced.function.node)[0]
+        require(all(each.code == f"{own}.{channel.name}" for each in mentions))
+    traced.mentions[channel] = mentions
+    taken = traced.locals.values()
+    traced.locals[channel] = (
+        unused_name(channel.name.strip("_"), home, taken) if channel.is_attribute else channel.name
+    )
+    writes = [each for each in mentions if is_written(each.node)]
+    first = min(mentions, key=lambda each: (each.statement.position, is_written(each.node)))
+    is_overwritten = first in writes and isinstance(
+        first.statement.node, ast.Assign | ast.AnnAssign
+    )
+    if not (is_overwritten and _always_runs(first.statement, home)):
+        traced.takes.append(channel)
+    if writes:
+        traced.gives.append(channel)
+        has_initial_value = any(each.context.trace is None for each in channel.slot.writes)
+        require(channel not in traced.takes or has_initial_value)
+
+
+def _always_runs(statement: Site, home: Site) -> bool:
+    around = (
+        each for each in statement.parent.ancestors() if each != home and each.is_inside(home)
+    )
+    return all(isinstance(each.node, ast.With) for each in around)
+
+
+def _drop_scratch(facts: Facts, channel: Channel, functions: list[Party]) -> None:
+    """A function whose stored value nothing else uses needs only a local."""
+    slot = channel.slot
+    used = {store.site.scope for _, store in slot.misuses}
+    is_driven = any(not getattr(store.owner, "imagined", False) for _, store in slot.misuses)
+    givers = [each for each in functions if channel in each.gives]
+    pure = [each for each in givers if all(is_written(m.node) for m in each.mentions[channel])]
+    for traced in givers if pure and not channel.appended_to else ():
+        is_unused = traced.function.site not in used or not is_driven
+        if (
+            traced not in pure
+            and channel not in traced.takes
+            and is_unused
+            and not _has_eager_readers(facts, channel, functions)
+        ):
+            traced.gives.remove(channel)
+
+
+def _has_eager_readers(facts: Facts, channel: Channel, functions: list[Party]) -> bool:
+    inside = {site for each in functions for site in each.mentions.get(channel, ())}
+    mentions = facts.mentions(channel.name)
+    others = [
+        m
+        for m in mentions
+        if m not in inside and isinstance(m.node, ast.Attribute) == channel.is_attribute
+    ]
+    return any(not is_written(each.node) for each in others)
+
+
+def _find_callers(facts: Facts, traced: Party) -> None:
+    function, wrapper = traced.function, traced.trace.traced
+    require(
+        not facts.unreadable_callers and not (traced.takes and "input_signature" in wrapper.options)
+    )
+    escapes = (v for run in facts.runs for each in run.all(Escape) for v in each.values)
+    require(not any(wrapper in contents(value) for value in escapes))
+    traced.overrides = facts.relatives_of(function)
+    require(not (traced.overrides and traced.gives))
+    binding = wrapper.site.statement.node
+    aliases = [
+        getattr(each, "id", None) or getattr(each, "attr", "")
+        for each in getattr(binding, "targets", ())
+    ]
+    calls = facts.calls_of([function, *traced.overrides], aliases)
+    require(calls is not None)
+    traced.calls = calls or []
+    require(not any(has_unpacking(call.node) for call in traced.calls if traced.takes))
+
+
+def can_be_local(facts: Facts, channel: Channel, functions: list[Party]) -> bool:
+    """Whether each call that takes the value directly follows one that gives it."""
+    if (
+        not channel.is_attribute
+        or channel.appended_to
+        or _has_eager_readers(facts, channel, functions)
+    ):
+        return False
+    gives = [call for each in functions if channel in each.gives for call in each.calls]
+    takes = [
+        call
+        for each in functions
+        if channel in each.takes
+        for call in each.calls
+        if not is_forwarding(each, call)
+    ]
+    if any(channel in each.takes and channel in each.gives for each in functions):
+        return False
+    if len({receiver_of(call) for call in (*gives, *takes)}) > len(
+        {call.scope for call in (*gives, *takes)}
+    ):
+        return False
+    is_rebound = any(
+        w.context.trace is None and w.site.scope.node.name != "__init__"
+        for w in channel.slot.writes
+        if isinstance(w.site.scope.node, Definition)
+    )
+    return (
+        not is_rebound
+        and all(
+            any(
+                receiver_of(source) == receiver_of(call)
+                and (at := call.beside(source.statement))
+                and at.line > source.line
+                for source in gives
+            )
+            for call in takes
+        )
+        and all(any(call.scope == source.scope for call in takes) for source in gives)
+    )
+
+
+def is_forwarding(traced: Party, call: Site) -> bool:
+    return any(call.scope == each.site for each in (traced.function, *traced.overrides))
+
+
+def receiver_of(call: Site) -> str:
+    function = call.child("func").node
+    require(isinstance(function, ast.Attribute))
+    receiver = call.at(function.value)
+    require(is_path(receiver.node) or receiver.code == "super()")
+    return "self" if receiver.code == "super()" else receiver.code
