@@ -270,8 +270,8 @@ def is_forwarding(traced: Party, call: Site) -> bool:
 
 
 def receiver_of(call: Site) -> str:
-    function = call.child("func").node
-    require(isinstance(function, ast.Attribute))
-    receiver = call.at(function.value)
+    function = call.child("func")
+    require(isinstance(function.node, ast.Attribute))
+    receiver = function.child("value")
     require(is_path(receiver.node) or receiver.code == "super()")
     return "self" if receiver.code == "super()" else receiver.code

@@ -263,7 +263,7 @@ def _above_function(found: MadeEachTrace, scope: Site) -> list[Change] | None:
     if (
         name
         and len(writes) == 1
-        and unused_name(name, scope.scope) != name
+        and name not in site.file.defined_names
         and not any(not e.is_inside(scope) for e in site.file.names(name))
     ):
         return [Insert(Side.BEFORE, scope.span, f"{statement.code}\n\n"), Remove(statement.span)]

@@ -30,7 +30,8 @@ def unused_name(wanted: str, where: Site, taken: Collection[str] = ()) -> str:
         if name in taken or name in own or keyword.iskeyword(name) or hasattr(builtins, name):
             return True
         if isinstance(scope.node, ast.Module):
-            return name in where.file.defined_names or bool(where.file.names(name))
+            named = where.file.names(name)
+            return name in where.file.defined_names or any(not e.scope.binds(name) for e in named)
         return any(site.is_inside(scope) for site in where.file.names(name))
 
     name, number = wanted, 1
