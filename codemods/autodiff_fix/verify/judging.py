@@ -137,6 +137,9 @@ class Trial:
             return self._verification(Verdict.MISMATCH, None, reason, advice)
         is_about_traces = any(each.rule == "shared-function" for each in subject.findings)
         # A program may count its traces, and the eager reference makes none.
+        if Reference.TRUNCATION in subject.references:
+            # A summed loss may be reset instead of cut. That changes the log, and no gradient.
+            after = replace(after, series=tuple(it for it in after.series if it.kind != "output"))
         comparison = compare(self.reference, after, counts_may_differ=is_about_traces)
         if not comparison.difference and comparison.regrouped:
             return self._judge_by_uses(comparison)
