@@ -33,8 +33,15 @@ T = TypeVar("T")
 
 
 class Facts:
-    def __init__(self, project: Project, entries: Sequence[File], settings: Settings) -> None:
-        self._machine = machine = Machine(project, entries[0])
+    def __init__(
+        self,
+        project: Project,
+        entries: Sequence[File],
+        settings: Settings,
+        *,
+        is_glance: bool = False,
+    ) -> None:
+        self._machine = machine = Machine(project, entries[0], is_glance=is_glance)
         machine.files.update((file.path, file) for file in entries)
         self.project, self.settings, self.entries = project, settings, entries
         self.runs: list[Run] = [run for file in entries for run in run_file(machine, file)]

@@ -15,6 +15,8 @@ REFUSAL_STEPS = 500_000
 REFUSAL_STEPS_PER_LINE = 200
 # A package with more modules than this is a library.
 MODULES_IN_A_PROGRAM = 40
+# A library's file gets a glance first, and a full analysis only if that finds something.
+CALLS_ELSEWHERE_AT_A_GLANCE = 8
 # How much of modules that use no autodiff is read for one file.
 BACKGROUND_BYTES = 1_000_000
 BACKGROUND_BYTES_IN_LIBRARY = 12_000

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_DEFINITION = re.compile(rb"(def|class) +([\w\x80-\xff]+)")
+from autodiff_fix.analysis.layout import Layout, is_code, line_before, line_numbers, mentions
+
 _ASSIGNMENT = re.compile(rb"[ \t]*(?:self\.)?(\w+)[ \t]*=")
 _ALIAS = re.compile(rb"(\w+)[ \t]+as[ \t]+(\w+)")
 _IMPORT = re.compile(rb"import(?:[ \t]*\(([^)]*)|([ \t*][^\n;#]*))")
 _FROM = re.compile(rb"(?:^|[;:\xbf])[ \t\f]*from[ \t]*(\.*)[ \t]*([\w.\x80-\xff]*)[ \t]+$")
 _COMMENT = re.compile(rb"#[^\n]*")
-_PROSE = re.compile(rb"#|`|>>>")
-_WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _CALLED_BY_THE_OBJECT = frozenset({b"__call__", b"forward", b"call", b"train_step"})
 
 # Every fault needs one of these, in its own file or in a function that it calls. Each starts with
@@ -43,8 +42,6 @@ class Import(NamedTuple):
 class Outline:
     # The lines that use autodiff, or name something that does.
     lines: tuple[int, ...] = ()
-    # The functions and methods that can lead there.
-    functions: frozenset[str] = frozenset()
     # For each such name of the top level: what a user must write to get there, as in `.step`.
     exports: dict[str, tuple[bytes, ...]] = field(default_factory=dict)
 
@@ -79,71 +76,19 @@ def autodiff_in(data: bytes) -> list[int]:
 
 
 def _matches_in_code(pattern: re.Pattern[bytes], data: bytes) -> Iterator[int]:
-    return (found.start() for found in pattern.finditer(data) if _is_code(data, found.start()))
+    return (found.start() for found in pattern.finditer(data) if is_code(data, found.start()))
 
 
-def _is_code(data: bytes, offset: int) -> bool:
-    before = data[data.rfind(b"\n", 0, offset) + 1 : offset]
-    mark = _PROSE.search(before)
-    # A quote before the mark may put it in a string, and the rest of the line in code.
-    return (
-        mark is None
-        or b'"' in before[: mark.start()].replace(b'"""', b"")
-        or b"'" in before[: mark.start()]
-    )
+def is_trace(data: bytes, offset: int) -> bool:
+    """Whether what `autodiff_in` found there is `tf.function` or `fit`, and no gradient."""
+    return data.startswith((b".function", b"function", b".fit"), offset)
 
 
-def mentions(data: bytes, word: bytes) -> Iterator[int]:
-    offset = data.find(word)
-    while offset >= 0:
-        end = offset + len(word)
-        starts = word[:1] == b"." or offset == 0 or data[offset - 1] not in _WORD_BYTES
-        if starts and (end == len(data) or data[end] not in _WORD_BYTES) and _is_code(data, offset):
-            yield offset
-        offset = data.find(word, end)
-
-
-class _Definition(NamedTuple):
-    start: int
-    name_at: int
-    name: bytes
-    indent: int
-    is_class: bool
-    around: tuple[_Definition, ...]
-
-
-def _definitions(data: bytes) -> list[_Definition]:
-    found: list[_Definition] = []
-    offsets = sorted(o for word in (b"def ", b"class ") for o in _all(data, word))
-    for offset in offsets:
-        start = data.rfind(b"\n", 0, offset) + 1
-        before = data[start:offset].removesuffix(b"async ")
-        match = _DEFINITION.match(data, offset)
-        if match and not before.strip():
-            chain = (*found[-1].around, found[-1]) if found else ()
-            around = tuple(each for each in chain if each.indent < len(before))
-            found.append(
-                _Definition(
-                    start, match.start(2), match[2], len(before), match[1] == b"class", around
-                )
-            )
-    return found
-
-
-def _all(data: bytes, text: bytes) -> Iterator[int]:
-    offset = data.find(text)
-    while offset >= 0:
-        yield offset
-        offset = data.find(text, offset + 1)
-
-
-def outline_of(data: bytes, offsets: list[int]) -> Outline:
+def outline_of(layout: Layout, offsets: list[int]) -> Outline:
     """Spreads from those offsets to the functions around them, and on to whatever names these."""
     if not offsets:
         return NOTHING
-    definitions = _definitions(data)
-    starts = [each.start for each in definitions]
-    declared = {each.name_at for each in definitions}
+    data, declared = layout.data, {each.name_at for each in layout.headers}
     hot: set[int] = set()
     followed: set[bytes] = set()
     exports: dict[bytes, set[bytes]] = {}
@@ -153,12 +98,11 @@ def outline_of(data: bytes, offsets: list[int]) -> Outline:
         if offset in hot or offset in declared:
             continue
         hot.add(offset)
-        line = data[data.rfind(b"\n", 0, offset) + 1 : offset]
-        owners = _owners(definitions, bisect_right(starts, offset), line)
+        owners = layout.owners(offset)
         names = [each.name for each in owners if not each.is_class]
         # `step = tf.function(work)` makes `step` such a function.
         if data.startswith((b".function", b"function"), offset) and (
-            target := _ASSIGNMENT.match(line)
+            target := _ASSIGNMENT.match(line_before(data, offset))
         ):
             names.append(target[1])
         if owners and owners[0].is_class:
@@ -169,34 +113,12 @@ def outline_of(data: bytes, offsets: list[int]) -> Outline:
         elif names:
             exports[names[0]] = {b""}
         for name in set(names) - followed - _CALLED_BY_THE_OBJECT - {b"__init__"}:
-            pending += mentions(data, name)
+            pending += layout.mentions(name)
         followed.update(names)
     return Outline(
-        tuple(_line_numbers(data, sorted(hot))),
-        frozenset(name.decode("utf-8", "replace") for name in followed),
+        tuple(line_numbers(data, sorted(hot))),
         {name.decode("utf-8", "replace"): tuple(sorted(ways)) for name, ways in exports.items()},
     )
-
-
-def _owners(definitions: list[_Definition], following: int, line: bytes) -> list[_Definition]:
-    """The definitions around a place, outermost first. A decorator belongs to the next."""
-    is_decorator = line.lstrip().startswith(b"@") and following < len(definitions)
-    if not (following or is_decorator):
-        return []
-    nearest = definitions[following - (not is_decorator)]
-    indent = len(line) - len(line.lstrip())
-    is_own_line = line.lstrip().startswith((b"def ", b"async def "))
-    return [
-        e for e in (*nearest.around, nearest) if is_decorator or is_own_line or e.indent < indent
-    ]
-
-
-def _line_numbers(data: bytes, offsets: list[int]) -> Iterator[int]:
-    line, done = 1, 0
-    for offset in offsets:
-        line += data.count(b"\n", done, offset)
-        done = offset
-        yield line
 
 
 def import_statements(data: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
 
 from autodiff_fix.analysis.imports import imports_of
+from autodiff_fix.analysis.layout import Layout, line_before
 from autodiff_fix.analysis.outlines import (
     Import,
     Outline,
     autodiff_in,
     import_statements,
-    mentions,
+    is_trace,
     outline_of,
     parse_import,
 )
+from autodiff_fix.analysis.screening import Screen
 from autodiff_fix.sources.project import Project
 
 # A name that an import makes available, and the ways to autodiff through it.
@@ -27,20 +30,28 @@ class Relevance:
     def __init__(self, project: Project) -> None:
         self._project: Project = proxy(project)
         self._imports = imports_of(project)
-        self._outlines: dict[Path, Outline] = {}
+        self._own: dict[Path, list[int]] = {}
+        self._outlines: dict[tuple[Path, bool], Outline] = {}
         self._exports: dict[Path, dict[str, tuple[bytes, ...]]] = {}
         self._sizes: dict[Path, int] = {}
         self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
-    def outline(self, path: Path, data: bytes | None = None) -> Outline:
-        if path not in self._outlines:
+    def outline(self, path: Path, data: bytes | None = None, *, screened: bool = False) -> Outline:
+        """If it is `screened`, it leaves out what is not worth a look in a library."""
+        if (path, screened) not in self._outlines:
             if len(self._outlines) > _MOST_CACHED:
-                for cache in (self._outlines, self._exports, self._sizes, self._ways):
+                for cache in (self._own, self._outlines, self._exports, self._sizes, self._ways):
                     cache.clear()
             code = self._code(path, data)
-            self._outlines[path] = outline_of(code, autodiff_in(code) + self._imported(path, code))
-        return self._outlines[path]
+            layout = Layout(code)
+            own, imported = self._autodiff_in(path, code), self._imported(path, layout)
+            if screened and (own or imported):
+                screen = Screen(layout)
+                own = [o for o in own if not is_trace(code, o) or screen.trace_matters(o)]
+                imported = screen.repeated(imported)
+            self._outlines[path, screened] = outline_of(layout, own + imported)
+        return self._outlines[path, screened]
 
     def exports(self, module: Path) -> dict[str, tuple[bytes, ...]]:
         """The ways to autodiff through each name of a module, or of a package's `__init__`."""
@@ -51,7 +62,7 @@ class Relevance:
             found = self._exports[file] = {}  # Modules may import each other.
             code = self._code(file, None)
             self._sizes[file] = len(code)
-            offsets = autodiff_in(code)
+            layout, offsets = Layout(code), self._autodiff_in(file, code)
             if file.name == "__init__.py":
                 statements = (each for s in import_statements(code) for each in parse_import(*s))
                 found.update(
@@ -62,8 +73,8 @@ class Relevance:
                 )
             elif self._imports.top_of(file) == file:
                 # A script's helper may only pass the work on to another. In a library that is too far.
-                offsets += self._imported(file, code)
-            found.update(outline_of(code, offsets).exports)
+                offsets = offsets + self._imported(file, layout)
+            found.update(outline_of(layout, offsets).exports)
         return self._exports[file]
 
     def size_of(self, file: Path) -> int:
@@ -81,9 +92,14 @@ class Relevance:
                     pending.append(path)
         return list(found)[1:]
 
-    def _imported(self, path: Path, code: bytes) -> list[int]:
+    def _autodiff_in(self, path: Path, code: bytes) -> list[int]:
+        if path not in self._own:
+            self._own[path] = autodiff_in(code)
+        return self._own[path]
+
+    def _imported(self, path: Path, layout: Layout) -> list[int]:
         """The offsets at which the code names something imported that leads to autodiff."""
-        directory, offsets = str(path.parent), []
+        code, directory, offsets = layout.data, os.path.dirname(path), set()
         for before, after in import_statements(code):
             key = (directory, before, after)
             ways = self._ways.get(key)
@@ -93,10 +109,12 @@ class Relevance:
                     w for each in parsed for w in self._ways_of(each, path)
                 )
             for name, methods in ways:
-                uses = [o for o in mentions(code, name.encode()) if not _is_imported_there(code, o)]
+                uses = [
+                    o for o in layout.mentions(name.encode()) if not _is_imported_there(code, o)
+                ]
                 for method in methods if uses else ():
-                    offsets += mentions(code, method) if method else uses
-        return offsets
+                    offsets.update(layout.mentions(method) if method else uses)
+        return sorted(offsets)
 
     def _ways_of(self, statement: Import, importer: Path, *, wholes: bool = True) -> Iterator[Way]:
         module = self._resolve(statement, importer)
@@ -146,8 +164,7 @@ class Relevance:
 
 
 def _is_imported_there(code: bytes, offset: int) -> bool:
-    line = code[code.rfind(b"\n", 0, offset) + 1 : offset]
-    return line.lstrip().startswith((b"from ", b"import "))
+    return line_before(code, offset).lstrip().startswith((b"from ", b"import "))
 
 
 _BY_PROJECT: WeakKeyDictionary[Project, Relevance] = WeakKeyDictionary()

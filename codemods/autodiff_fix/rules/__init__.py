@@ -54,18 +54,26 @@ def catalogue() -> dict[str, Rule]:
 
 
 def examine(path: Path, project: Project, settings: Settings) -> Examination:
-    """Analyse one file, and then again with the files that call the functions at fault."""
+    """Analyse one file, and then again with the files that call the functions at fault.
+
+    A library's file gets a glance first. What that finds counts only if the full analysis agrees.
+    """
     from autodiff_fix.analysis.callers import with_callers
     from autodiff_fix.analysis.facts import Facts
+    from autodiff_fix.analysis.imports import imports_of
     from autodiff_fix.analysis.syntax import File
 
     entries = [File(project.load(path))]
+    is_glance = imports_of(project).is_in_library(path)
     while True:
-        facts = Facts(project, entries, settings)
+        facts = Facts(project, entries, settings, is_glance=is_glance)
         found: dict[object, Finding] = {}
         for rule in catalogue().values():
             for finding in rule.check(facts):
                 found.setdefault((finding.rule, finding.at), finding)
+        if is_glance and found:
+            is_glance = False
+            continue
         places = [span for f in found.values() for span in (f.at, *(note.at for note in f.notes))]
         wider = with_callers(facts, places)
         if len(wider) == len(entries):

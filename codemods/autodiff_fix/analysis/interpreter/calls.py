@@ -160,6 +160,10 @@ def _reason_not_to_follow(machine: Machine, function: Function) -> str | None:
     if frame.depth >= limits.CALL_DEPTH:
         return "the calls are nested too deeply"
     is_cold = not machine.is_relevant(function.site)
+    if machine.is_glance and function.file is not machine.script:
+        machine.calls_elsewhere += not is_cold
+        if is_cold or machine.calls_elsewhere > limits.CALLS_ELSEWHERE_AT_A_GLANCE:
+            return "it is in another file of a library"
     repeats = sum(
         1 for each in frame.stack() if each.function and each.function.node is function.node
     )

@@ -75,8 +75,11 @@ class Call:
 
 
 class Machine:
-    def __init__(self, project: Project, script: File) -> None:
+    def __init__(self, project: Project, script: File, *, is_glance: bool = False) -> None:
         self.project = project
+        # A first look at a library's file, which spends little on the others.
+        self.is_glance = is_glance
+        self.calls_elsewhere = 0
         self.imports = imports_of(project)
         self.relevance = relevance_of(project)
         self.start_on(script)
@@ -148,7 +151,8 @@ class Machine:
     def is_relevant(self, site: Site) -> bool:
         """Whether the code there may lead to autodiff."""
         if site.file not in self._outlines:
-            self._outlines[site.file] = self.relevance.outline(site.file.path)
+            outline = self.relevance.outline(site.file.path, screened=self.is_glance)
+            self._outlines[site.file] = outline
         return self._outlines[site.file].has_any_between(*line_range(site.node))
 
     def start_on(self, script: File) -> None:

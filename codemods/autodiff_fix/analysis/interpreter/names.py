@@ -205,6 +205,8 @@ def _is_worth_reading(machine: Machine, module: ModuleRef, name: str) -> bool:
     path = machine.imports.file_of(module.path)
     if path is None or path in machine.modules or name in machine.relevance.exports(module.path):
         return True
+    if machine.is_glance:
+        return False
     size = machine.relevance.size_of(path)
     allowed = limits.BACKGROUND_BYTES if machine.is_script else limits.BACKGROUND_BYTES_IN_LIBRARY
     if machine.background_bytes + size > allowed:

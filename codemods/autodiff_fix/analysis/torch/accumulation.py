@@ -16,7 +16,7 @@ from autodiff_fix.analysis.torch.cuts import can_detach
 from autodiff_fix.analysis.torch.passes import passes_of, passes_through
 from autodiff_fix.analysis.torch.unseen import has_unseen_pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Op, nodes_in
+from autodiff_fix.analysis.values import Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks import hints
 
 
@@ -29,7 +29,11 @@ class Hoard:
 
 
 def hoards_in(facts: Facts) -> Iterator[Hoard]:
-    through = passes_through(facts)
+    # What reaches a loss only through a rewrapping was still meant for a backward pass.
+    roots = (root for each in passes_of(facts) for root in each.roots)
+    through = set(
+        upstream(roots, lambda node: node.cut in (None, Cut.REWRAP, Cut.HOST) or node.op == Op.DATA)
+    )
     by_site: dict[ast.AST, list[tuple[Run, Access]]] = defaultdict(list)
     for run in dict.fromkeys(each.run for each in passes_of(facts)):
         for store in (*run.all(Write), *run.all(Append)):

@@ -19,10 +19,10 @@ from autodiff_fix.analysis.syntax import (
 from autodiff_fix.analysis.tensorflow.coverage import Forgotten
 from autodiff_fix.analysis.tensorflow.tapes import Life
 from autodiff_fix.analysis.values import Node, Op, Value, contents, identity
-from autodiff_fix.changes import Insert, Remove, Replace, Side
+from autodiff_fix.changes import Change, Insert, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs import tapes
-from autodiff_fix.rules.repairs.naming import listed, spelling, unused_name
+from autodiff_fix.rules.repairs.naming import Speller, listed, unused_name
 
 _ADD = "lambda a, b: b if a is None else a if b is None else {add}(a, b)"
 
@@ -40,8 +40,10 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
     stem = last_name(getattr(loop.node, "target", loop.node)).strip("_")
     inner = unused_name(f"{stem if len(stem) > 1 else 'round'}_tape", entry)
     direct, upstream, indirect = (unused_name(n, entry) for n in ("direct", "upstream", "indirect"))
-    nest, changes = spelling(entry.file, "tensorflow.nest")
-    add, _ = spelling(entry.file, "tensorflow.add")
+    spell = Speller()
+    changes: list[Change] = []
+    nest = spell(entry.file, "tensorflow.nest")
+    add = spell(entry.file, "tensorflow.add")
     given = life.tape.site.node
     watches_variables = argument(given, 1, "watch_accessed_variables")
     options = (
@@ -56,7 +58,7 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
             changes.append(Replace(receiver.span, inner))
         else:
             watches.append(inner + site.code[len(receiver.code) :])
-    zeros, _ = spelling(entry.file, "tensorflow.zeros_like")
+    zeros = spell(entry.file, "tensorflow.zeros_like")
     zeroed = (
         f"{upstream} = {nest}.map_structure(\n"
         f"    lambda g, x: {zeros}(x) if g is None else g, {upstream}, {intermediates}\n)\n"
@@ -91,7 +93,12 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
         f"keep the set-up on `{outer}`, record each round on `{inner}`, "
         f"and join them at {listed(shared)} by the chain rule"
     )
-    return Fix(description, Safety.SAFE, tuple(changes), changes_results=not life.tape.persistent)
+    return Fix(
+        description,
+        Safety.SAFE,
+        (*spell.imports, *changes),
+        changes_results=not life.tape.persistent,
+    )
 
 
 def _layout(found: Forgotten) -> tuple[Site, Site] | None:

@@ -6,7 +6,7 @@ import ast
 
 from autodiff_fix.analysis.events import Creation, Escape, Overwrite, Write
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream
+from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream, wholes
 from autodiff_fix.analysis.syntax import (
     LOOPS,
     Definition,
@@ -23,7 +23,7 @@ from autodiff_fix.analysis.values import NONE, Const, Instance, Layer, Model, No
 from autodiff_fix.changes import Change, Insert, Move, Remove, RemoveArgument, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks import hints, tensorflow
-from autodiff_fix.rules.repairs.naming import snake_case, spelling, unused_name
+from autodiff_fix.rules.repairs.naming import Speller, snake_case, unused_name
 
 _UPDATES = {"assign": "{value}", "assign_add": "{name} + {value}", "assign_sub": "{name} - {value}"}
 _TENSOR_ATTRIBUTES = ("shape", "dtype")
@@ -61,7 +61,9 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
     if any(_may_carry_gradient(node, variable) for node in inputs):
         return None
     maker = "convert_to_tensor" if inputs else "constant"
-    function, changes = spelling(site.file, f"tensorflow.{maker}")
+    spell = Speller()
+    function = spell(site.file, f"tensorflow.{maker}")
+    changes = spell.imports
     if call.args:
         changes.append(Replace(site.child("func").span, function))
         flags = (each.value for each in call.keywords if each.arg == "trainable")
@@ -123,7 +125,7 @@ def _updates(found: MadeEachTrace, name: str) -> list[Change] | None:
             )
         )
         handled.add(call)
-    updates = [each for each in found.run.all(Overwrite) if each.subject is found.made]
+    updates = [each for each in found.run.all(Overwrite) if found.made in wholes(each.subject)]
     is_aliased = any(
         w.site.parent != site.parent and any(n.origin is found.made for n in nodes_in(w.value))
         for w in found.run.all(Write)

@@ -38,7 +38,7 @@ from autodiff_fix.analysis.values import (
 from autodiff_fix.changes import Change, Insert, Remove, RemoveDecorator, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks import hints
-from autodiff_fix.rules.repairs.naming import snake_case, spelling, unused_name
+from autodiff_fix.rules.repairs.naming import Speller, snake_case, unused_name
 
 
 @dataclass(frozen=True)
@@ -225,8 +225,9 @@ def _instance(
     options = [
         f"{each.arg}={wrapper.at(each.value).code}" for each in keywords if each.arg != "func"
     ]
-    name, imports = spelling(call.file, "tensorflow.function")
-    return f"{name}({', '.join([plain, *options])})", imports
+    spell = Speller()
+    name = spell(call.file, "tensorflow.function")
+    return f"{name}({', '.join([plain, *options])})", spell.imports
 
 
 def _beside_their_models(
@@ -320,13 +321,14 @@ def _from_a_factory(traced: Traced, function: Function, calls: list[_Call]) -> l
         if site.file not in factories:
             name = unused_name(f"{last_name(callee.node).strip('_')}_for", site.at(site.file.tree))
             factories[site.file] = name
-            cache, imports = spelling(site.file, "functools.cache")
+            spell = Speller()
+            cache = spell(site.file, "functools.cache")
             code = (
                 f"@{cache}\ndef {name}({'function, ' * is_passed}*owners):\n"
                 f'    """One traced function for each model and optimizer."""\n'
                 f"    return {instance[0]}"
             )
-            changes += [*imports, *instance[1], _at_top_level(code, site, function)]
+            changes += [*spell.imports, *instance[1], _at_top_level(code, site, function)]
         arguments = [callee.code] * is_passed + list(call.subjects)
         changes.append(Replace(callee.span, f"{factories[site.file]}({', '.join(arguments)})"))
     return changes

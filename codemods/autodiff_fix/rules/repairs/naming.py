@@ -6,7 +6,9 @@ import ast
 import builtins
 import keyword
 import re
+import sys
 from collections.abc import Collection
+from itertools import dropwhile, takewhile
 
 from autodiff_fix.analysis.context import Frame
 from autodiff_fix.analysis.syntax import File, Site, parameters
@@ -45,39 +47,46 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_")
 
 
-def spelling(file: File, dotted: str) -> tuple[str, list[Change]]:
-    """How the file writes a framework's name, and the import that it needs first, if any."""
-    package, _, name = dotted.rpartition(".")
-    imports = [each for each in file.tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
-    for statement in imports:
-        for alias in statement.names:
-            if isinstance(statement, ast.ImportFrom):
-                if canonical(f"{statement.module}.{alias.name}") == dotted:
-                    return alias.asname or alias.name, []
-            elif canonical(alias.name) == package and (alias.asname or "." not in alias.name):
-                return f"{alias.asname or alias.name}.{name}", []
-    usual = next(alias for alias, module in USUAL_IMPORTS.items() if module == package)
-    is_fragment = bool(file.names(usual)) and usual not in file.defined_names
-    if is_fragment:
-        return f"{usual}.{name}", []
-    code = f"import {package}" + (f" as {usual}" if usual != package else "")
-    futures = [each for each in imports if getattr(each, "module", "") == "__future__"]
-    if package == "functools" and imports[len(futures) :]:
-        return f"{usual}.{name}", [
-            Insert(Side.BEFORE, Site(file, imports[len(futures)]).span, code)
-        ]
-    leading = next(
-        (
-            a
-            for a, b in zip(file.tree.body, [*file.tree.body[1:], None], strict=True)
-            if a in imports and b not in imports
-        ),
-        None,
-    )
-    side, anchor = (Side.AFTER, leading) if leading else (Side.BEFORE, file.tree.body[0])
-    return f"{usual}.{name}", [
-        Insert(side, Site(file, anchor).span, code if leading else code + "\n\n")
-    ]
+class Speller:
+    """Writes a framework's names as each file does, and collects the imports that are missing."""
+
+    def __init__(self) -> None:
+        self.imports: list[Change] = []
+
+    def __call__(self, file: File, dotted: str) -> str:
+        package, _, name = dotted.rpartition(".")
+        imports = [each for each in file.tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
+        for statement in imports:
+            for alias in statement.names:
+                if isinstance(statement, ast.ImportFrom):
+                    if canonical(f"{statement.module}.{alias.name}") == dotted:
+                        return alias.asname or alias.name
+                elif canonical(alias.name) == package and (alias.asname or "." not in alias.name):
+                    return f"{alias.asname or alias.name}.{name}"
+        usual = next(alias for alias, module in USUAL_IMPORTS.items() if module == package)
+        is_fragment = bool(file.names(usual)) and usual not in file.defined_names
+        if not is_fragment:
+            code = f"import {package}" + (f" as {usual}" if usual != package else "")
+            self.imports.append(_import(file, code, is_standard=package in sys.stdlib_module_names))
+        return f"{usual}.{name}"
+
+
+def _import(file: File, code: str, *, is_standard: bool) -> Insert:
+    """At the start or the end of the file's first group of imports."""
+
+    def is_import(statement: ast.stmt) -> bool:
+        return isinstance(statement, ast.Import | ast.ImportFrom)
+
+    body = file.tree.body[ast.get_docstring(file.tree) is not None :]
+    group = list(takewhile(is_import, dropwhile(lambda each: not is_import(each), body)))
+    if not group or any(
+        isinstance(each, ast.FunctionDef | ast.ClassDef) for each in body[: body.index(group[0])]
+    ):
+        return Insert(Side.BEFORE, Site(file, body[0]).span, code + "\n\n")
+    ordinary = [each for each in group if getattr(each, "module", "") != "__future__"]
+    if is_standard and ordinary:
+        return Insert(Side.BEFORE, Site(file, ordinary[0]).span, code)
+    return Insert(Side.AFTER, Site(file, group[-1]).span, code)
 
 
 def path_to(target: Thing, frame: Frame) -> str | None:

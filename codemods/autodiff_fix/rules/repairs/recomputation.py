@@ -9,7 +9,7 @@ from autodiff_fix.analysis.context import Frame, site_in
 from autodiff_fix.analysis.events import Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import leading_to
-from autodiff_fix.analysis.syntax import Site, names_read, names_written
+from autodiff_fix.analysis.syntax import COMPREHENSIONS, Site, names_read, names_written
 from autodiff_fix.analysis.torch.passes import Pass
 from autodiff_fix.analysis.values import Node
 from autodiff_fix.changes import Change, Insert, Move, Side
@@ -33,6 +33,9 @@ def recomputing_fix(facts: Facts, this: Pass, outdated: Collection[Node], since:
     if anchor in statements or not all(
         isinstance(s.node, ast.Assign | ast.AugAssign) for s in statements
     ):
+        return None
+    # A statement that makes the values of all rounds at once cannot be repeated for one.
+    if any(isinstance(each.node, COMPREHENSIONS) for s in statements for each in s.walk()):
         return None
     if not _inputs_are_unchanged(this, frame, made_at, statements, first_use.time):
         return None

@@ -14,80 +14,59 @@ from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Kind, Node, Op
 from autodiff_fix.changes import Change, Insert, Move, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
-from autodiff_fix.rules.repairs.naming import path_to, spelling
+from autodiff_fix.rules.repairs.naming import Speller, path_to
 
+_SEQUENCES = (ast.List, ast.Tuple, ast.ListComp)
 _UNWRAPPED = ("data", "detach", "item", "clone")
 
 
 def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     """Take away the one wrapping that cuts the loss."""
-    outer = fault.cuts[-1]
-    site = outer.site
-    if not all(cut.site.is_inside(site) for cut in fault.cuts) or outer.cut is Cut.NO_GRAD:
+    site, spell = fault.cuts[-1].site, Speller()
+    if not _is_plain_wrapping(facts, fault):
         return None
-    passes = {
-        each for node in facts.nodes_at[site.node] for each in passes_through(facts).get(node, ())
-    }
-    if any(each.event.site != fault.backward.event.site for each in passes):
-        return None
-    if not isinstance(site.node, ast.Call) or outer.cut is not Cut.REWRAP or not site.node.args:
-        return None
-    if {keyword.arg for keyword in site.node.keywords} - {"requires_grad", "device"}:
-        return None
-    given = site.node.args[0]
-    changes: list[Change] = []
-    inner = site.at(_unwrapped(given))
-    inputs = [
-        node
-        for node in upstream(
-            [outer], lambda n: n is outer or (n.cut is not None and n.site.is_inside(site))
-        )
-        if node not in fault.cuts
-    ]
-    if any(node.kind in (Kind.NUMBER, Kind.ARRAY) for node in inputs):
-        return None
-    if any(
-        isinstance(each, ast.List | ast.Tuple | ast.ListComp)
-        for each in ast.iter_child_nodes(inner.node)
-    ) and not isinstance(inner.node, ast.Call):
-        return None
-    if inner.node in facts.plain_reads or isinstance(
-        inner.node, ast.List | ast.Tuple | ast.ListComp
-    ):
-        if len(fault.cuts) > 1 or _has_constants(inner):
+    inner = site.at(_unwrapped(site.child("args", 0).node))
+    if inner.node in facts.plain_reads or isinstance(inner.node, _SEQUENCES):
+        elements = ast.iter_child_nodes(inner.node) if isinstance(inner.node, _SEQUENCES) else ()
+        if len(fault.cuts) > 1 or any(isinstance(e, (ast.Constant, *_SEQUENCES)) for e in elements):
             return None
-        stack, changes = spelling(site.file, "torch.stack")
-        code = f"{stack}({inner.code})"
+        code = f"{spell(site.file, 'torch.stack')}({inner.code})"
         # `torch.tensor` takes the number out of each, whatever its shape.
-        reduction = site.parent.parent.node
-        if not (
-            last_name(site.parent.node) in ("mean", "sum")
-            and isinstance(reduction, ast.Call)
-            and not reduction.args
-        ):
-            code += ".reshape(-1)"
+        code += "" if _is_reduced_at_once(site) else ".reshape(-1)"
+    elif is_path(inner.node) or isinstance(inner.node, ast.Call) or site.parent == site.statement:
+        code = inner.code
     else:
-        code = (
-            inner.code
-            if is_path(inner.node)
-            or isinstance(inner.node, ast.Call)
-            or isinstance(site.parent.node, ast.Assign)
-            else f"({inner.code})"
-        )
+        code = f"({inner.code})"
     statement = site.statement
-    targets = getattr(statement.node, "targets", ())
-    is_self_assignment = site.parent == statement and [statement.at(t).code for t in targets] == [
-        code
-    ]
-    changes.append(Remove(statement.span) if is_self_assignment else Replace(site.span, code))
+    targets = [statement.at(each).code for each in getattr(statement.node, "targets", ())]
+    is_redundant = site.parent == statement and targets == [code]
+    change = Remove(statement.span) if is_redundant else Replace(site.span, code)
     # A cut that only the loss goes through was never meant; one before a network may have been.
-    is_safe = not _feeds_network(facts, fault, outer)
-    return Fix(
-        f"use `{code}`, which keeps the graph",
-        Safety.SAFE if is_safe else Safety.UNSAFE,
-        tuple(changes),
-        True,
+    safety = Safety.UNSAFE if _feeds_network(facts, fault, fault.cuts[-1]) else Safety.SAFE
+    return Fix(f"use `{code}`, which keeps the graph", safety, (*spell.imports, change), True)
+
+
+def _is_plain_wrapping(facts: Facts, fault: Severed) -> bool:
+    """Whether one call makes all the cuts, wraps only tensors, and serves only this pass."""
+    outer = fault.cuts[-1]
+    site, call = outer.site, outer.site.node
+    if outer.cut is not Cut.REWRAP or not isinstance(call, ast.Call) or not call.args:
+        return False
+    through = passes_through(facts)
+    passes = {each.event.site for node in facts.nodes_at[call] for each in through.get(node, ())}
+    wrapped = set(upstream([outer], fault.cuts.__contains__)) - set(fault.cuts)
+    return (
+        all(cut.site.is_inside(site) for cut in fault.cuts)
+        and passes == {fault.backward.event.site}
+        and {keyword.arg for keyword in call.keywords} <= {"requires_grad", "device"}
+        and not any(node.kind in (Kind.NUMBER, Kind.ARRAY) for node in wrapped)
     )
+
+
+def _is_reduced_at_once(site: Site) -> bool:
+    call = site.parent.parent.node
+    is_bare = isinstance(call, ast.Call) and not call.args and not call.keywords
+    return is_bare and last_name(site.parent.node) in ("mean", "sum")
 
 
 def _unwrapped(node: ast.expr) -> ast.expr:
@@ -95,10 +74,6 @@ def _unwrapped(node: ast.expr) -> ast.expr:
     if isinstance(attribute, ast.Attribute) and attribute.attr in _UNWRAPPED:
         return _unwrapped(attribute.value)
     return node
-
-
-def _has_constants(sequence: Site) -> bool:
-    return any(isinstance(each, ast.Constant) for each in getattr(sequence.node, "elts", ()))
 
 
 def _feeds_network(facts: Facts, fault: Severed, cut: Node) -> bool:

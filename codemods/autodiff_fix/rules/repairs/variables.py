@@ -13,7 +13,7 @@ from autodiff_fix.analysis.tensorflow.leaks import slot_key
 from autodiff_fix.analysis.values import Const, Instance, Kind, Node, Op, Scope, options_of
 from autodiff_fix.changes import Change, Replace, Span, Surround
 from autodiff_fix.findings import Fix, Safety
-from autodiff_fix.rules.repairs.naming import spelling
+from autodiff_fix.rules.repairs.naming import Speller
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
 _OTHER_PRECISION = re.compile(r"float64|float16|\bdouble\b|mixed_precision|floatx")
@@ -57,16 +57,17 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     eager = [each for each in mentions if not is_written(each.node) and each not in traced]
     is_compared = any(isinstance(a.node, ast.Compare) for each in eager for a in each.ancestors())
     is_exact = is_compared and dtype != "float64"
-    variable, changes = spelling(definition.file, "tensorflow.Variable")
-    precision, _ = spelling(definition.file, f"tensorflow.{'float64' if is_exact else dtype}")
+    spell = Speller()
+    variable = spell(definition.file, "tensorflow.Variable")
+    precision = spell(definition.file, f"tensorflow.{'float64' if is_exact else dtype}")
     value = definition.statement.child("value")
-    changes.append(Surround(value.span, f"{variable}(", f", dtype={precision}, trainable=False)"))
+    changes: list[Change] = [
+        Surround(value.span, f"{variable}(", f", dtype={precision}, trainable=False)")
+    ]
     for site in traced if is_exact else ():
-        cast, imports = spelling(site.file, "tensorflow.cast")
-        changes += [
-            *imports,
-            Surround(site.span, f"{cast}(", f", {spelling(site.file, f'tensorflow.{dtype}')[0]})"),
-        ]
+        cast, to = (spell(site.file, f"tensorflow.{each}") for each in ("cast", dtype))
+        changes.append(Surround(site.span, f"{cast}(", f", {to})"))
+    changes += spell.imports
     changes += [Surround(each.span, "float(", ")") for each in eager]
     for site in stores:
         assignment = _assignment(site)

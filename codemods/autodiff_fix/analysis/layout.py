@@ -1,0 +1,123 @@
+"""Finds words, definitions and blocks in a file's bytes, without parsing them."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cache, cached_property
+from typing import NamedTuple
+
+_DEFINITIONS = (re.compile(rb"def +([\w\x80-\xff]+)"), re.compile(rb"class +([\w\x80-\xff]+)"))
+_PROSE = re.compile(rb"#|`|>>>")
+_WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
+_OPENERS, _CLOSERS = (b"(", b"[", b"{"), (b")", b"]", b"}")
+
+
+class Header(NamedTuple):
+    """The `def` or `class` line of a definition."""
+
+    start: int
+    name_at: int
+    name: bytes
+    indent: int
+    is_class: bool
+    around: tuple[Header, ...]
+
+
+class Layout:
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+        self._mentions: dict[bytes, list[int]] = {}
+
+    def mentions(self, word: bytes) -> list[int]:
+        """The offsets of a name, or of an attribute if the word starts with a dot."""
+        if word not in self._mentions:
+            self._mentions[word] = list(mentions(self.data, word))
+        return self._mentions[word]
+
+    @cached_property
+    def headers(self) -> list[Header]:
+        data = self.data
+        found: list[Header] = []
+        chain: tuple[Header, ...] = ()
+        matches = (match for pattern in _DEFINITIONS for match in pattern.finditer(data))
+        for match in sorted(matches, key=re.Match.start):
+            before = line_before(data, match.start())
+            start, margin = match.start() - len(before), before.removesuffix(b"async ")
+            if not margin.strip():
+                while chain and chain[-1].indent >= len(margin):
+                    chain = chain[:-1]
+                is_class = match.re is _DEFINITIONS[1]
+                found.append(Header(start, match.start(1), match[1], len(margin), is_class, chain))
+                chain = (*chain, found[-1])
+        return found
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [each.start for each in self.headers]
+
+    def owners(self, offset: int) -> list[Header]:
+        """The definitions around a place, outermost first. A decorator belongs to the next."""
+        line, following = line_before(self.data, offset), bisect_right(self._starts, offset)
+        text = line.lstrip()
+        is_decorator = text.startswith(b"@") and following < len(self.headers)
+        if not (following or is_decorator):
+            return []
+        nearest = self.headers[following - (not is_decorator)]
+        if is_decorator or text.startswith((b"def ", b"async def ")):
+            return [*nearest.around, nearest]
+        return [each for each in (*nearest.around, nearest) if each.indent < len(line) - len(text)]
+
+    def block(self, offset: int) -> bytes:
+        """The line at the offset and all that is indented under it. In doubt, more."""
+        data = self.data
+        start = offset - len(line_before(data, offset))
+        text = data[start : start + 200]
+        done = start
+        brackets = quotes = 0
+        for end in _line_within(len(text) - len(text.lstrip(b" \t"))).finditer(data, start):
+            part, done = data[done : end.start()], end.start()
+            brackets += sum(map(part.count, _OPENERS)) - sum(map(part.count, _CLOSERS))
+            quotes += part.count(b'"""') + part.count(b"'''")
+            if brackets <= 0 and quotes % 2 == 0 and not part.endswith(b"\\"):
+                return data[start:done]
+        return data[start:]
+
+
+@cache
+def _line_within(indent: int) -> re.Pattern[bytes]:
+    return re.compile(rb"\n[ \t]{0,%d}[^\s#]" % indent)
+
+
+def line_before(data: bytes, offset: int) -> bytes:
+    return data[data.rfind(b"\n", 0, offset) + 1 : offset]
+
+
+def is_code(data: bytes, offset: int) -> bool:
+    before = line_before(data, offset)
+    mark = _PROSE.search(before)
+    # A quote before the mark may put it in a string, and the rest of the line in code.
+    return (
+        mark is None
+        or b'"' in before[: mark.start()].replace(b'"""', b"")
+        or b"'" in before[: mark.start()]
+    )
+
+
+def mentions(data: bytes, word: bytes) -> Iterator[int]:
+    offset = data.find(word)
+    while offset >= 0:
+        end = offset + len(word)
+        starts = word[:1] == b"." or offset == 0 or data[offset - 1] not in _WORD_BYTES
+        if starts and (end == len(data) or data[end] not in _WORD_BYTES) and is_code(data, offset):
+            yield offset
+        offset = data.find(word, end)
+
+
+def line_numbers(data: bytes, offsets: list[int]) -> Iterator[int]:
+    line, done = 1, 0
+    for offset in offsets:
+        line += data.count(b"\n", done, offset)
+        done = offset
+        yield line

@@ -1,0 +1,202 @@
+"""Which uses of autodiff in a library are worth a look, judged from one file's bytes.
+
+A library is full of traces that can break no rule, and of callers that only pass work on.
+Each test here may say yes too often. A wrong no would cost a finding.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+
+from autodiff_fix.analysis.layout import Header, Layout, line_before
+
+_WORD = re.compile(rb"[A-Za-z_\x80-\xff][\w\x80-\xff]*")
+_PROSE = re.compile(rb'\n[ \t]*#[^\n]*|"""[^"]*(?:"(?!"")[^"]*)*"""')
+_LOOP = re.compile(rb"\b(?:for|while)\b")
+# What stands before the first `=` of a line, and before a later one.
+_FIRST_TARGETS = re.compile(rb"\n([^\n=]*)=(?<![<>!]=)(?!=)")
+_LATER_TARGETS = re.compile(rb"[=;:] ([^\s=;:(]+) ?[-+*/]?=(?<![<>!]=)(?!=)")
+_TARGET = re.compile(rb"(\.?)([\w\x80-\xff]+)(?![\w\x80-\xff.])(\[?)")
+_BINDS = re.compile(rb"for ([^\n]*?) in\b|(?:global|nonlocal) ([^\n]*)")
+_MUTATES = re.compile(rb"\.(?:append|appendleft|extend|insert|add|update|setdefault|pop)\(")
+_SETS = re.compile(rb"setattr\(([^\n]*)")
+_MAKES_VARIABLES = frozenset(b"Variable variable add_weight add_variable".split())
+_ESCAPES = frozenset(b"global nonlocal setattr".split())
+_KERAS_OBJECT = re.compile(
+    rb"(?:layers|optimizers|metrics|models|keras)\.(?:\w+\.)?[A-Z]|clone_model"
+)
+_FROM_KERAS = re.compile(
+    rb"(?:keras|optimizers|metrics)[\w.]* (?:import[ \t]*(\([^)]*|[^\n]*)|as (\w+))"
+)
+_ARGUMENT = re.compile(rb"\.?function\(\s*(?:func=)?(?:\w+\.)*(\w+)\s*[,)]")
+_TAKES_ARGUMENTS = re.compile(rb"\s*def \w+\((?!\s*(?:self\s*,?\s*)?\))")
+_RUN_UNNAMED = (b"call", b"__call__")
+
+
+class Screen:
+    def __init__(self, layout: Layout) -> None:
+        self._layout, self._data = layout, layout.data
+        self._texts: dict[int, bytes] = {}
+        self._verdicts: dict[int, tuple[bool, set[bytes]]] = {}
+        self._rebound: dict[int, set[bytes]] = {}
+
+    def repeated(self, offsets: Iterable[int]) -> list[int]:
+        """The places that follow the start of a loop in their function, or another such place."""
+        found, seen = [], set()
+        for offset in offsets:
+            owners = self._layout.owners(offset)
+            start = owners[-1].start if owners else 0
+            name = self._data[offset : offset + 80].partition(b"(")[0]
+            if (start, name) in seen or _LOOP.search(_code(self._data[start:offset])):
+                found.append(offset)
+            seen.add((start, name))
+        return found
+
+    def trace_matters(self, offset: int) -> bool:
+        """Whether what `tf.function` or `fit` traces there has anything that a rule asks about."""
+        functions = [each for each in self._layout.owners(offset) if not each.is_class]
+        roots = self._traced_at(offset, functions)
+        if roots is None:
+            return True
+        if self._makes_models(self._data) and any(
+            _TAKES_ARGUMENTS.match(self._text(each)) and each.name not in _RUN_UNNAMED
+            for each in roots
+        ):
+            return True  # It may be called with several.
+        changing = self._changed_attributes | self._rebound_in(None)
+        for header in roots:
+            changing = changing.union(
+                *(self._rebound_in(h) for h in header.around if not h.is_class)
+            )
+        pending, seen = [*roots, *self._handed_to(roots), *self._named(_RUN_UNNAMED)], set()
+        while pending:
+            header = pending.pop()
+            if header.start not in seen:
+                seen.add(header.start)
+                has_effects, words = self._read(header)
+                if has_effects or not words.isdisjoint(changing):
+                    return True
+                pending += self._named(words)
+        return False
+
+    def _traced_at(self, offset: int, functions: list[Header]) -> list[Header] | None:
+        """Definitions that hold or name the traced code, or `None` if it could be anywhere."""
+        if self._data.startswith(b".fit", offset):
+            return self._named([b"train_step"])
+        if line_before(self._data, offset).lstrip().startswith(b"@"):
+            return functions[-1:]
+        argument = _ARGUMENT.match(self._data, offset)
+        if argument and argument[1] in self._by_name:
+            return self._by_name[argument[1]]
+        if not functions:
+            return None
+        # It may be given the function by its callers.
+        users = [self._layout.owners(each) for each in self._layout.mentions(functions[0].name)]
+        return [owners[-1] for owners in users] if all(users) else None
+
+    def _handed_to(self, roots: list[Header]) -> list[Header]:
+        """The functions that are named in the arguments of a call of one of these."""
+        calls = (
+            offset + len(root.name)
+            for root in roots
+            if _TAKES_ARGUMENTS.match(self._text(root))
+            for offset in self._layout.mentions(root.name)
+            if offset != root.name_at
+        )
+        given = b" ".join(self._data[each : each + 200].partition(b")\n")[0] for each in calls)
+        return [each for each in self._named(set(_WORD.findall(given))) if not each.is_class]
+
+    def _read(self, header: Header) -> tuple[bool, set[bytes]]:
+        """Whether a definition may make variables or let a tensor out, and the words in it."""
+        if header.start not in self._verdicts:
+            text = self._text(header)
+            words = set(_WORD.findall(text))
+            has_effects = (
+                not words.isdisjoint(_MAKES_VARIABLES | _ESCAPES)
+                or self._makes_models(text)
+                or _MUTATES.search(text) is not None
+                or any(dot or item for dot, _, item in _targets(text))
+            )
+            self._verdicts[header.start] = has_effects, words
+        return self._verdicts[header.start]
+
+    def _makes_models(self, text: bytes) -> bool:
+        return _KERAS_OBJECT.search(text) is not None or any(
+            pattern.search(text) for pattern in self._imported_classes
+        )
+
+    @cached_property
+    def _imported_classes(self) -> list[re.Pattern[bytes]]:
+        names = {
+            word
+            for found in _FROM_KERAS.findall(self._data)
+            for word in _WORD.findall(b" ".join(found)) or [b"[A-Z]\\w*"]
+        }
+        return [
+            re.compile(name + (rb"\(" if not name.islower() else rb"\.[A-Z]")) for name in names
+        ]
+
+    @cached_property
+    def _changed_attributes(self) -> set[bytes]:
+        """Attributes, containers and outer variables that something other than `__init__` changes."""
+        text = _code(self._data)
+        for header in self._named([b"__init__"]):
+            text = text.replace(self._text(header), b"", 1)
+        names = {name for dot, name, item in _targets(text) if dot or item}
+        names.update(_WORD.findall(b" ".join(_SETS.findall(text))))
+        names.update(_WORD.findall(b" ".join(each for _, each in _BINDS.findall(text))))
+        for match in _MUTATES.finditer(text):
+            names.update(_WORD.findall(line_before(text, match.start()))[-1:])
+        return names - {b"self"}
+
+    def _rebound_in(self, scope: Header | None) -> set[bytes]:
+        """The variables that a function, or the top level, may bind more than once."""
+        key = scope.start if scope else -1
+        if key not in self._rebound:
+            text = self._text(scope) if scope else _code(b"\n" + self._data)
+            for inner in self._children[key]:
+                text = text.replace(self._text(inner), b"", 1)
+            loop = _LOOP.search(text)
+            repeated = text + (text[loop.start() :] if loop else b"")
+            counts = Counter(name for _, name, _ in _targets(repeated))
+            counts.update(_WORD.findall(b" ".join(each for each, _ in _BINDS.findall(repeated))))
+            if scope:
+                counts.update(set(_WORD.findall(text.partition(b":\n")[0])))
+            self._rebound[key] = {name for name, count in counts.items() if count > 1}
+        return self._rebound[key]
+
+    def _text(self, header: Header) -> bytes:
+        if header.start not in self._texts:
+            self._texts[header.start] = _code(self._layout.block(header.start))
+        return self._texts[header.start]
+
+    def _named(self, names: Iterable[bytes]) -> list[Header]:
+        return [header for name in names for header in self._by_name.get(name, ())]
+
+    @cached_property
+    def _by_name(self) -> dict[bytes, list[Header]]:
+        index: dict[bytes, list[Header]] = {}
+        for header in self._layout.headers:
+            index.setdefault(header.name, []).append(header)
+        return index
+
+    @cached_property
+    def _children(self) -> dict[int, list[Header]]:
+        index: dict[int, list[Header]] = defaultdict(list)
+        for header in self._layout.headers:
+            index[header.around[-1].start if header.around else -1].append(header)
+        return index
+
+
+def _code(text: bytes) -> bytes:
+    """The text without docstrings and lines of comment."""
+    return _PROSE.sub(b"", text)
+
+
+def _targets(text: bytes) -> list[tuple[bytes, bytes, bytes]]:
+    """Each name that is assigned, with the `.` before it and the `[` after it, if any."""
+    first = (each for each in _FIRST_TARGETS.findall(text) if each.count(b"(") == each.count(b")"))
+    return _TARGET.findall(b" ".join([*first, *_LATER_TARGETS.findall(text)]))
