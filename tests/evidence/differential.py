@@ -55,7 +55,7 @@ def trial(framework: str, seed: int) -> Trial:
     elif (
         repair.fixed
         and not before.error
-        and not any(finding.fix.changes_results for finding in repair.fixed)
+        and not any(each.fix and each.fix.changes_results for each in repair.fixed)
         and before.numbers != after.numbers
         and not (framework == "tensorflow" and before.matches(after))  # Graphs may be fused anew.
     ):

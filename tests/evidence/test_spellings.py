@@ -146,11 +146,8 @@ SPLIT = {"as tape": "as gen_tape, tf.GradientTape() as disc_tape"}
 SPLIT_GRADIENTS = SPLIT | {
     f"tape.gradient({n}_loss": f"{n}_tape.gradient({n}_loss" for n in ("gen", "disc")
 }
-# A tape that is passed on is not split.
-KEPT_FOR_BOTH = {
-    "Tape()": "Tape(persistent=True)",
-    "        return": "        del tape\n        return",
-}
+# A tape that is passed on is not split, and a local one is freed on return.
+KEPT_FOR_BOTH = {"Tape()": "Tape(persistent=True)"}
 
 
 def keras_step(imports: str, update: str) -> str:
