@@ -16,6 +16,10 @@ class Imports:
 
     def __init__(self, root: Path) -> None:
         self._root = root
+        # One object for each directory, since paths are slow to hash and compare anew.
+        self._directories: dict[str, Path] = {}
+        self._parents: dict[Path, Path] = {}
+        self._tops: dict[Path, Path | None] = {}
         self._listings: dict[Path, frozenset[str]] = {}
         self._resolved: dict[object, Path | None] = {}
         self._libraries: dict[Path, bool] = {}
@@ -27,19 +31,25 @@ class Imports:
         """`script` is the program that is being run; its directory is searched too."""
         if not level and is_outside_project(dotted.partition(".")[0]):
             return None
-        key = (dotted, level, os.path.dirname(importer), os.path.dirname(script))
+        home, start = self.parent_of(importer), self.parent_of(script)
+        key = (dotted, level, home, start)
         if key not in self._resolved:
-            self._resolved[key] = self._search(
-                dotted.split(".") if dotted else [], level, importer, script
-            )
+            parts = dotted.split(".") if dotted else []
+            self._resolved[key] = self._search(parts, level, home, start)
         return self._resolved[key]
+
+    def parent_of(self, path: Path) -> Path:
+        parent = self._parents.get(path)
+        if parent is None:
+            parent = self._parents[path] = self._directory(os.path.dirname(path))
+        return parent
 
     def top_of(self, module: Path) -> Path:
         """The outermost package around a file, or else the file."""
-        top = module
-        while self.file_of(top.parent) and top.parent != top:
-            top = top.parent
-        return top
+        home = self.parent_of(module)
+        if home not in self._tops:
+            self._tops[home] = self.top_of(home) if self.file_of(home) and home != module else None
+        return self._tops[home] or module
 
     def is_in_library(self, module: Path) -> bool:
         """Whether the file is in a package that is too large to be one program."""
@@ -54,11 +64,12 @@ class Imports:
             self._libraries[top] = count > limits.MODULES_IN_A_PROGRAM
         return self._libraries[top]
 
-    def _search(self, parts: list[str], level: int, importer: Path, script: Path) -> Path | None:
+    def _search(self, parts: list[str], level: int, home: Path, script_home: Path) -> Path | None:
         if level:
-            parents = importer.parents
-            return self._descend(parents[level - 1], parts) if level <= len(parents) else None
-        for start in dict.fromkeys((importer.parent, script.parent)):
+            for _ in range(level - 1):
+                home = self.parent_of(home)
+            return self._descend(home, parts)
+        for start in (home,) if home is script_home else (home, script_home):
             for directory in self._search_path(start):
                 if found := self._descend(directory, parts):
                     return found
@@ -69,7 +80,7 @@ class Imports:
         if name not in listing and f"{name}.py" not in listing:
             return None
         if (package, name) not in self._children:
-            folder = package / name
+            folder = self._directory(os.path.join(package, name))
             is_folder = name in listing and any(e.endswith(".py") for e in self._listing(folder))
             found = folder if is_folder else None
             if f"{name}.py" in listing and not (is_folder and self.file_of(folder)):
@@ -92,24 +103,28 @@ class Imports:
 
     def _search_path(self, start: Path) -> tuple[Path, ...]:
         if start not in self._search_paths:
-            top = start
-            while self.file_of(top) and top.parent != top:
-                top = top.parent
+            top = self.parent_of(self.top_of(start)) if self.file_of(start) else start
             # A script may also be run from any directory above it, or with the project installed.
             above = [each for each in top.parents if each.is_relative_to(self._root)]
             packages = [] if top == start else [start]
-            self._search_paths[start] = (top, *packages, *above, self._root / "src")
+            places = (top, *packages, *above, self._root / "src")
+            self._search_paths[start] = tuple(self._directory(str(each)) for each in places)
         return self._search_paths[start]
 
+    def _directory(self, spelled: str) -> Path:
+        if spelled not in self._directories:
+            self._directories[spelled] = Path(spelled)
+        return self._directories[spelled]
+
     def _listing(self, directory: Path) -> frozenset[str]:
-        if directory not in self._listings:
+        listing = self._listings.get(directory)
+        if listing is None:
             try:
-                self._listings[directory] = frozenset(
-                    () if directory.suffix == ".py" else os.listdir(directory)
-                )
+                listing = frozenset(() if directory.suffix == ".py" else os.listdir(directory))
             except OSError:
-                self._listings[directory] = frozenset()
-        return self._listings[directory]
+                listing = frozenset()
+            self._listings[directory] = listing
+        return listing
 
 
 _BY_PROJECT: WeakKeyDictionary[Project, Imports] = WeakKeyDictionary()

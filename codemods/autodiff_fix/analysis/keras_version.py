@@ -25,7 +25,9 @@ def keras_version(project: Project, files: Sequence[File], settings: Settings) -
         return 2
     directories = [each for each in files[0].path.parents if each.is_relative_to(project.root)]
     for path in (directory / name for directory in directories for name in _PIN_FILES):
-        for package, operator, major, minor in _PIN.findall(project.data(path) or b""):
+        for package, operator, major, minor in _PIN.findall(
+            re.sub(rb"#.*", b"", project.data(path) or b"")
+        ):
             first = _FIRST_WITH_KERAS_3.get(package.lower(), _FIRST_WITH_KERAS_3[b"tensorflow"])
             version = (int(major), int(minor or 0))
             if operator == b"<":

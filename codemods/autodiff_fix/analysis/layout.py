@@ -9,6 +9,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 _DEFINITIONS = (re.compile(rb"def +([\w\x80-\xff]+)"), re.compile(rb"class +([\w\x80-\xff]+)"))
+_LOOP = re.compile(rb"^[ \t]*(?:async +)?(?:for|while)\b", re.MULTILINE)
 _PROSE = re.compile(rb"#|`|>>>")
 _WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _OPENERS, _CLOSERS = (b"(", b"[", b"{"), (b")", b"]", b"}")
@@ -68,6 +69,15 @@ class Layout:
         if is_decorator or text.startswith((b"def ", b"async def ")):
             return [*nearest.around, nearest]
         return [each for each in (*nearest.around, nearest) if each.indent < len(line) - len(text)]
+
+    def is_in_loop(self, offset: int, since: int) -> bool:
+        """Whether a loop that starts after `since` is around the place."""
+        end = self.data.find(b"\n", offset)
+        line = self.data[offset - len(line_before(self.data, offset)) : end if end > 0 else None]
+        return b" for " in line or any(
+            len(self.block(loop.end())) > offset - loop.start()
+            for loop in _LOOP.finditer(self.data, since, offset)
+        )
 
     def block(self, offset: int) -> bytes:
         """The line at the offset and all that is indented under it. In doubt, more."""

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from autodiff_fix.analysis.layout import Layout, is_code, line_before, line_numbers, mentions
 
 _ASSIGNMENT = re.compile(rb"[ \t]*(?:self\.)?(\w+)[ \t]*=")
-_ALIAS = re.compile(rb"(\w+)[ \t]+as[ \t]+(\w+)")
+_ALIAS = re.compile(rb"[ \t]+as[ \t]+(\w+)")
 _IMPORT = re.compile(rb"import(?:[ \t]*\(([^)]*)|([ \t*][^\n;#]*))")
 _FROM = re.compile(rb"(?:^|[;:\xbf])[ \t\f]*from[ \t]*(\.*)[ \t]*([\w.\x80-\xff]*)[ \t]+$")
 _COMMENT = re.compile(rb"#[^\n]*")
 _CALLED_BY_THE_OBJECT = frozenset({b"__call__", b"forward", b"call", b"train_step"})
 
-# Every fault needs one of these, in its own file or in a function that it calls. Each starts with
-# a plain word, since that is what makes a search fast.
-_BACKWARD = re.compile(rb"backward(?:(?<=\.backward)|(?<=manual_backward))\s*\(")
-_GRAD = re.compile(rb"\.grad\s*\(")
-_QUERY = re.compile(rb"\.(?:gradient|jacobian|batch_jacobian)\s*\(")
-_FUNCTION = re.compile(rb"\.function\b(?!\.)")
-_FIT = re.compile(rb"\.fit\(")
-_COMPILE = re.compile(rb"\.compile\(")
+# Every fault needs one of these, in its own file or in a function that it calls. Each comes with
+# the text that it starts with, which is far quicker to search for than a pattern.
+_BACKWARD = b"backward", re.compile(rb"backward(?:(?<=\.backward)|(?<=manual_backward))\s*\(")
+_GRAD = b".grad", re.compile(rb"\.grad\s*\(")
+_GRADIENT = b".gradient", re.compile(rb"\.gradient\s*\(")
+_JACOBIAN = b"jacobian", re.compile(rb"(?:(?<=\.)|(?<=\.batch_))jacobian\s*\(")
+_FUNCTION = b".function", re.compile(rb"\.function\b(?!\.)")
+_FIT = b".fit(", re.compile(b"")
+_COMPILE = b".compile(", re.compile(b"")
 _FROM_AUTOGRAD = re.compile(rb"autograd[ \t]+import")
 _IMPORTS_FUNCTION = re.compile(
     rb"tensorflow[\w.]*[ \t]+import[ \t]*(\*|(\([^)]*|[^\n]*)\bfunction\b)"
@@ -54,29 +56,32 @@ NOTHING = Outline()
 
 def autodiff_in(data: bytes) -> list[int]:
     """The offsets at which the code itself uses autodiff."""
-    patterns, words = [], []
-    if b"backward" in data:
-        patterns.append(_BACKWARD)
+    found = [o for each in (_BACKWARD, _GRADIENT, _JACOBIAN) for o in _matches(data, *each)]
+    words = [b"GradientTape"] if b"GradientTape" in data else []
     if b"autograd" in data:
-        patterns.append(_GRAD)
+        found += _matches(data, *_GRAD)
         words += [b"grad", b"backward"] if _FROM_AUTOGRAD.search(data) else []
-    if b"GradientTape" in data:
-        words.append(b"GradientTape")
-    if b".gradient" in data or b"jacobian(" in data:
-        patterns.append(_QUERY)
     if b"tensorflow" in data or b"tf.function" in data:
-        patterns.append(_FUNCTION)
-        words += [b"function"] if _IMPORTS_FUNCTION.search(data) else []
-    if b".fit(" in data and any(_matches_in_code(_COMPILE, data)):
-        patterns.append(_FIT)
-    if words:
-        words += [new for old, new in _ALIAS.findall(data) if old in words]
-    found = [offset for pattern in patterns for offset in _matches_in_code(pattern, data)]
+        found += _matches(data, *_FUNCTION)
+        words += [b"function"] if _matches(data, b"tensorflow", _IMPORTS_FUNCTION) else []
+    if (fits := _matches(data, *_FIT)) and _matches(data, *_COMPILE):
+        found += fits
+    words += [
+        alias[1]
+        for word in words
+        for offset in mentions(data, word)
+        if (alias := _ALIAS.match(data, offset + len(word)))
+    ]
     return found + [offset for word in words for offset in mentions(data, word)]
 
 
-def _matches_in_code(pattern: re.Pattern[bytes], data: bytes) -> Iterator[int]:
-    return (found.start() for found in pattern.finditer(data) if is_code(data, found.start()))
+def _matches(data: bytes, start: bytes, pattern: re.Pattern[bytes]) -> list[int]:
+    found, offset = [], data.find(start)
+    while offset >= 0:
+        if pattern.match(data, offset) and is_code(data, offset):
+            found.append(offset)
+        offset = data.find(start, offset + 1)
+    return found
 
 
 def is_trace(data: bytes, offset: int) -> bool:
@@ -128,7 +133,8 @@ def import_statements(data: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield data[data.rfind(b"\n", 0, start) + 1 : start], match[1] or match[2] or b""
 
 
-def parse_import(before: bytes, after: bytes) -> list[Import]:
+@lru_cache(maxsize=20_000)
+def parse_import(before: bytes, after: bytes) -> Sequence[Import]:
     text = _COMMENT.sub(b"", after).decode("utf-8", "replace")
     names = tuple((words[0], words[-1]) for part in text.split(",") if (words := part.split()))
     if not before.strip(b" \t\f\xef\xbb\xbf"):

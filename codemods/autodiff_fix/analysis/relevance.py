@@ -72,7 +72,7 @@ class Relevance:
                     for way in self._ways_of(each, file, wholes=False)
                 )
             elif self._imports.top_of(file) == file:
-                # A script's helper may only pass the work on to another. In a library that is too far.
+                # A script's helper may just pass the work on. In a package that is too far.
                 offsets = offsets + self._imported(file, layout)
             found.update(outline_of(layout, offsets).exports)
         return self._exports[file]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from autodiff_fix.analysis.layout import Header, Layout, line_before
@@ -26,11 +26,10 @@ _SETS = re.compile(rb"setattr\(([^\n]*)")
 _MAKES_VARIABLES = frozenset(b"Variable variable add_weight add_variable".split())
 _ESCAPES = frozenset(b"global nonlocal setattr".split())
 _KERAS_OBJECT = re.compile(
-    rb"(?:layers|optimizers|metrics|models|keras)\.(?:\w+\.)?[A-Z]|clone_model"
+    rb"s\.(?:(?<=layers\.)|(?<=optimizers\.)|(?<=metrics\.)|(?<=models\.)|(?<=keras\.))"
+    rb"(?:(?:\w+\.)?[A-Z]|clone_model)"
 )
-_FROM_KERAS = re.compile(
-    rb"(?:keras|optimizers|metrics)[\w.]* (?:import[ \t]*(\([^)]*|[^\n]*)|as (\w+))"
-)
+_FROM_KERAS = re.compile(rb"keras[\w.]* (?:import[ \t]*(\([^)]*|[^\n]*)|as (\w+))")
 _ARGUMENT = re.compile(rb"\.?function\(\s*(?:func=)?(?:\w+\.)*(\w+)\s*[,)]")
 _TAKES_ARGUMENTS = re.compile(rb"\s*def \w+\((?!\s*(?:self\s*,?\s*)?\))")
 _RUN_UNNAMED = (b"call", b"__call__")
@@ -44,13 +43,13 @@ class Screen:
         self._rebound: dict[int, set[bytes]] = {}
 
     def repeated(self, offsets: Iterable[int]) -> list[int]:
-        """The places that follow the start of a loop in their function, or another such place."""
+        """The places that are in a loop, or follow one like them in the same function."""
         found, seen = [], set()
         for offset in offsets:
             owners = self._layout.owners(offset)
             start = owners[-1].start if owners else 0
             name = self._data[offset : offset + 80].partition(b"(")[0]
-            if (start, name) in seen or _LOOP.search(_code(self._data[start:offset])):
+            if (start, name) in seen or self._layout.is_in_loop(offset, start):
                 found.append(offset)
             seen.add((start, name))
         return found
@@ -61,26 +60,30 @@ class Screen:
         roots = self._traced_at(offset, functions)
         if roots is None:
             return True
-        if self._makes_models(self._data) and any(
-            _TAKES_ARGUMENTS.match(self._text(each)) and each.name not in _RUN_UNNAMED
-            for each in roots
-        ):
-            return True  # It may be called with several.
-        changing = self._changed_attributes | self._rebound_in(None)
-        for header in roots:
-            changing = changing.union(
-                *(self._rebound_in(h) for h in header.around if not h.is_class)
-            )
+        if any(map(self._may_get_models, roots)):
+            return True
+        scopes = [None, *(each for root in roots for each in root.around if not each.is_class)]
+        rebound = {name for scope in scopes for name in self._rebound_in(scope)}
         pending, seen = [*roots, *self._handed_to(roots), *self._named(_RUN_UNNAMED)], set()
         while pending:
             header = pending.pop()
             if header.start not in seen:
                 seen.add(header.start)
                 has_effects, words = self._read(header)
-                if has_effects or not words.isdisjoint(changing):
+                if has_effects or not words.isdisjoint(rebound):
                     return True
-                pending += self._named(words)
+                pending += self._named_from(header, words)
         return False
+
+    def _may_get_models(self, traced: Header) -> bool:
+        """Whether it takes arguments, and the code that can call it makes Keras objects."""
+        if not _TAKES_ARGUMENTS.match(self._text(traced)) or not self._has_models:
+            return False
+        outer = next((each for each in traced.around if not each.is_class), None)
+        if outer is None or len(self._layout.mentions(outer.name)) > 1:
+            return True
+        near = [outer, *self._named_from(outer, set(_WORD.findall(self._text(outer))))]
+        return any(self._makes_models(self._text(each)) for each in near)
 
     def _traced_at(self, offset: int, functions: list[Header]) -> list[Header] | None:
         """Definitions that hold or name the traced code, or `None` if it could be anywhere."""
@@ -89,8 +92,9 @@ class Screen:
         if line_before(self._data, offset).lstrip().startswith(b"@"):
             return functions[-1:]
         argument = _ARGUMENT.match(self._data, offset)
-        if argument and argument[1] in self._by_name:
-            return self._by_name[argument[1]]
+        named = self._named([argument[1]] if argument else [])
+        if named := [each for each in named if _is_visible(each, self._layout.owners(offset))]:
+            return named
         if not functions:
             return None
         # It may be given the function by its callers.
@@ -110,18 +114,23 @@ class Screen:
         return [each for each in self._named(set(_WORD.findall(given))) if not each.is_class]
 
     def _read(self, header: Header) -> tuple[bool, set[bytes]]:
-        """Whether a definition may make variables or let a tensor out, and the words in it."""
+        """Whether it may make variables, let a tensor out or read what changes; and its words."""
         if header.start not in self._verdicts:
             text = self._text(header)
             words = set(_WORD.findall(text))
             has_effects = (
                 not words.isdisjoint(_MAKES_VARIABLES | _ESCAPES)
-                or self._makes_models(text)
+                or (self._has_models and self._makes_models(text))
                 or _MUTATES.search(text) is not None
                 or any(dot or item for dot, _, item in _targets(text))
+                or not words.isdisjoint(self._changed_attributes)
             )
             self._verdicts[header.start] = has_effects, words
         return self._verdicts[header.start]
+
+    @cached_property
+    def _has_models(self) -> bool:
+        return self._makes_models(self._data)
 
     def _makes_models(self, text: bytes) -> bool:
         return _KERAS_OBJECT.search(text) is not None or any(
@@ -141,7 +150,7 @@ class Screen:
 
     @cached_property
     def _changed_attributes(self) -> set[bytes]:
-        """Attributes, containers and outer variables that something other than `__init__` changes."""
+        """Attributes, containers and outer variables that are changed outside `__init__`."""
         text = _code(self._data)
         for header in self._named([b"__init__"]):
             text = text.replace(self._text(header), b"", 1)
@@ -176,6 +185,10 @@ class Screen:
     def _named(self, names: Iterable[bytes]) -> list[Header]:
         return [header for name in names for header in self._by_name.get(name, ())]
 
+    def _named_from(self, user: Header, words: set[bytes]) -> list[Header]:
+        around = (*user.around, user)
+        return [e for e in self._named(words & self._by_name.keys()) if _is_visible(e, around)]
+
     @cached_property
     def _by_name(self) -> dict[bytes, list[Header]]:
         index: dict[bytes, list[Header]] = {}
@@ -189,6 +202,12 @@ class Screen:
         for header in self._layout.headers:
             index[header.around[-1].start if header.around else -1].append(header)
         return index
+
+
+def _is_visible(header: Header, around: Sequence[Header]) -> bool:
+    """An inner function has its name only within the function that defines it."""
+    outer = header.around[-1] if header.around else None
+    return outer is None or outer.is_class or any(each is outer for each in around)
 
 
 def _code(text: bytes) -> bytes:

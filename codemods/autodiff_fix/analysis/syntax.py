@@ -58,7 +58,8 @@ class File:
         return "\n".join(self.source.lines[first - 1 : last])
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed, but `frozen` would double the cost of the commonest object.
+@dataclass(unsafe_hash=True, slots=True)
 class Site:
     """A node of a file's syntax tree."""
 

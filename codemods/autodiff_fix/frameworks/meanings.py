@@ -48,6 +48,7 @@ class Meaning(Enum):
     CONTEXT_MANAGER = auto()
     DEFAULT_DICT = auto()
     DEQUE = auto()
+    NAMED_TUPLE = auto()
     PROGRESS = auto()
     EXPECTS_ERROR = auto()
     KEEPS_FUNCTION = auto()

@@ -34,6 +34,7 @@ _PYTHON = table(
         Meaning.COPY: "copy.deepcopy keras.models.clone_model",
         Meaning.CONTEXT_MANAGER: "contextlib.contextmanager",
         Meaning.DEFAULT_DICT: "collections.defaultdict collections.OrderedDict",
+        Meaning.NAMED_TUPLE: "collections.namedtuple",
         Meaning.DEQUE: "collections.deque",
         Meaning.PROGRESS: "tqdm.tqdm tqdm.auto.tqdm tqdm.notebook.tqdm",
         Meaning.EXPECTS_ERROR: "pytest.raises contextlib.suppress",

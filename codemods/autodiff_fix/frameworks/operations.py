@@ -28,6 +28,7 @@ NOT_DIFFERENTIABLE = words("""
     new_zeros new_ones new_empty new_full new indices shape size rank sequence_mask
 """)
 
+PICKS = words("argmax argmin argsort")
 RETURNS_SEVERAL = words("split chunk unbind unstack sort svd qr eig eigh moments var_mean std_mean")
 RETURNS_INDICES = words("topk top_k mode kthvalue")
 RETURNS_INDICES_ALONG_AXIS = words("max min median sort")
@@ -59,7 +60,9 @@ METADATA = words("""
     element_size is_floating_point
 """)
 
-FLOAT_TYPES = {
+INTEGER = "integer"
+DTYPES = {
+    **dict.fromkeys(("int8", "int16", "int32", "int64", "uint8", "bool"), INTEGER),
     "float16": "float16",
     "half": "float16",
     "bfloat16": "bfloat16",

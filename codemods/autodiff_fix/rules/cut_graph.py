@@ -57,7 +57,12 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _severed(facts: Facts, fault: Severed) -> Finding:
     cut, loss = fault.cuts[-1], loss_name(fault.backward)
-    if cut.cut is Cut.NO_GRAD:
+    if fault.cuts[0].cut is Cut.DISCRETE:
+        cut = fault.cuts[0]
+        advice = (
+            f"compute `{loss}` from the scores themselves, since `{cut.site.text}` has no gradient"
+        )
+    elif cut.cut is Cut.NO_GRAD:
         cut = fault.cuts[0]
         advice = f"compute `{cut.site.text}` with gradients enabled for `{loss}`"
     else:
@@ -128,7 +133,7 @@ def _never_zeroed(fault: NeverZeroed) -> Finding:
         why="a backward pass adds to `.grad`, and nothing clears it between the steps.",
         label="steps with the growing sum",
         notes=tuple(notes),
-        advice="call `zero_grad()` once for each step",
+        advice="zero the gradients once for each step",
         fix=reconnection.zeroing_fix(fault),
         reference=Reference.FRESH_GRADIENTS,
     )

@@ -20,52 +20,32 @@ would make, and the fix says so if that changes what the program computes.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.syntax import Site, is_true
-from autodiff_fix.analysis.torch.carrying import carried_by
-from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
-from autodiff_fix.analysis.torch.passes import Pass, passes_of
-from autodiff_fix.analysis.torch.retention import may_be_needed_unseen
+from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy
+from autodiff_fix.analysis.torch.passes import Pass
+from autodiff_fix.analysis.torch.retention import avoidable_flags
 from autodiff_fix.analysis.torch.staleness import stale_in
 from autodiff_fix.changes import Change, RemoveArgument, Replace
 from autodiff_fix.findings import Finding, Fix, Reference, Safety
 from autodiff_fix.rules.repairs import passes
-from autodiff_fix.rules.repairs.truncation import truncating_fix
 
 RULE = "retain-graph"
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    by_flag: dict[Site, list[Pass]] = defaultdict(list)
-    for each in passes_of(facts):
-        if (flag := each.event.retain_argument) and is_true(flag.node):
-            by_flag[flag].append(each)
-    following: dict[Pass, list[Conflict]] = defaultdict(list)
-    for conflict in conflicts_in(facts):
-        following[conflict.first].append(conflict)
     # There the flag was an attempt at another fault, which comes first.
     troubled = {
         this.run for this, stale in stale_in(facts).items() if any(s.certain for s in stale)
     }
-    for flag, retaining in by_flag.items():
-        conflicts = [conflict for each in retaining for conflict in following[each]]
-        if all(map(_is_avoidable, conflicts)) and not any(
-            may_be_needed_unseen(facts, p) for p in retaining
-        ):
-            if conflicts:
-                yield _hidden(facts, flag, conflicts)
-            elif retaining[0].run not in troubled:
-                yield _needless(flag, retaining[0])
-
-
-def _is_avoidable(conflict: Conflict) -> bool:
-    if conflict.remedy is Remedy.TRUNCATE:
-        return bool(conflict.stale)  # With no step in between, it is backpropagation through time.
-    return conflict.certain and conflict.remedy in (Remedy.DETACH, Remedy.LABEL)
+    for flag in avoidable_flags(facts):
+        if flag.conflicts:
+            yield _hidden(facts, flag.site, flag.conflicts)
+        elif flag.passes[0].run not in troubled:
+            yield _needless(flag.site, flag.passes[0])
 
 
 def _removal(flag: Site, this: Pass) -> Change:
@@ -89,7 +69,6 @@ def _needless(flag: Site, this: Pass) -> Finding:
 def _hidden(facts: Facts, flag: Site, conflicts: list[Conflict]) -> Finding:
     conflict = conflicts[0]
     network = passes.callee_name(passes.forward_call(facts, conflict.shared, conflict.second))
-    is_carried = conflict.remedy is Remedy.TRUNCATE
     changes_results = any(each.remedy is not Remedy.DETACH or each.leaks for each in conflicts)
     if conflict.remedy is not Remedy.DETACH:
         why = f"each pass goes back through `{network}` as it was before the weights changed."
@@ -100,12 +79,7 @@ def _hidden(facts: Facts, flag: Site, conflicts: list[Conflict]) -> Finding:
         )
     else:
         why = f"a pass through `{network}` is computed and then thrown away."
-    repairs = [
-        truncating_fix(facts, each, carried_by(facts, each))
-        if each.remedy is Remedy.TRUNCATE
-        else passes.detaching_fix(each)
-        for each in conflicts
-    ]
+    repairs = [passes.cutting_fix(facts, each) for each in conflicts]
     fix = None
     if repairs[0] and all(repairs):
         changes = dict.fromkeys(change for each in repairs if each for change in each.changes)
@@ -127,5 +101,5 @@ def _hidden(facts: Facts, flag: Site, conflicts: list[Conflict]) -> Finding:
         notes=tuple(note for note in notes if note.text),
         advice=f"detach what `{network}` gives before it is used again, and remove the flag",
         fix=fix,
-        reference=Reference.TRUNCATION if is_carried else passes.reference_of(conflict),
+        reference=passes.reference_of(conflict),
     )

@@ -24,15 +24,15 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from autodiff_fix.analysis.context import call_path
 from autodiff_fix.analysis.events import Step
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.syntax import is_true
-from autodiff_fix.analysis.torch.conflicts import Remedy, conflicts_in
+from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
 from autodiff_fix.analysis.torch.cuts import cut_at_uses, not_needed
 from autodiff_fix.analysis.torch.passes import Pass
-from autodiff_fix.analysis.torch.retention import may_be_needed_unseen
+from autodiff_fix.analysis.torch.retention import avoidable_flags
 from autodiff_fix.analysis.torch.staleness import Stale, stale_in
 from autodiff_fix.analysis.values import Node
 from autodiff_fix.changes import Detach
@@ -46,29 +46,23 @@ RULE = "stale-graph"
 
 def check(facts: Facts) -> Iterator[Finding]:
     # What another rule repairs is that rule's finding.
+    repaired = {conflict for flag in avoidable_flags(facts) for conflict in flag.conflicts}
     explained: dict[Pass, set[Node]] = defaultdict(set)
+    carried: dict[Pass, Conflict] = {}
     for conflict in conflicts_in(facts):
-        flag = conflict.first.event.retain_argument
-        is_hidden = (
-            flag and is_true(flag.node) and conflict.remedy not in (Remedy.RECOMPUTE, Remedy.RETAIN)
-        )
-        if conflict.crashes or (
-            conflict.certain and is_hidden and _is_reported(facts, conflict.first)
-        ):
+        if conflict.crashes or conflict in repaired:
             explained[conflict.second].update(conflict.shared)
+        elif conflict.stale and conflict.remedy in (Remedy.LABEL, Remedy.TRUNCATE):
+            carried.setdefault(conflict.second, conflict)
     seen = set()
     for this, stale in stale_in(facts).items():
         left = [each for each in stale if each.node not in explained[this]]
         if any(each.certain for each in left) and call_path(this.event) not in seen:
             seen.add(call_path(this.event))
-            yield _finding(facts, this, left)
+            yield _finding(facts, this, left, carried.get(this))
 
 
-def _is_reported(facts: Facts, retaining: Pass) -> bool:
-    return not may_be_needed_unseen(facts, retaining)
-
-
-def _finding(facts: Facts, this: Pass, stale: list[Stale]) -> Finding:
+def _finding(facts: Facts, this: Pass, stale: list[Stale], carried: Conflict | None) -> Finding:
     first = min((each for each in stale if each.certain), key=lambda each: each.change.time)
     nodes = {each.node for each in stale}
     forward = passes.forward_call(facts, [first.node], this)
@@ -88,6 +82,10 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale]) -> Finding:
             bool(this.leaks_into),
         )
         reference = Reference.OWNERSHIP if this.leaks_into else Reference.FORGIVING
+    elif carried and nodes <= set(carried.shared):
+        # A `retain_graph=True` that another tensor needs has kept this one from an earlier round.
+        fix, reference = passes.cutting_fix(facts, carried), passes.reference_of(carried)
+        fix = fix and replace(fix, changes_results=True)
     else:
         fix = recomputing_fix(facts, this, nodes, max(each.change.time for each in stale))
         reference = Reference.RECOMPUTED

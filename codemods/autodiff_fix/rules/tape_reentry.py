@@ -26,6 +26,8 @@ but the tape then grows with each round.
 The set-up still runs once, and memory stays flat. Either part is `None` for a source that only the
 other reads, hence the form of the sum.
 
+Without a loop, the tape just becomes persistent.
+
 Fix safety: safe, and it changes the gradients from the second round on. There is no fix where the
 loop updates the weights, since the set-up is then out of date, nor after `reset()`.
 """
@@ -34,11 +36,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autodiff_fix.analysis.events import Reset
+from autodiff_fix.analysis.events import Overwrite, Reset
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.tensorflow.coverage import forgotten_in
-from autodiff_fix.analysis.tensorflow.tapes import lives_in
-from autodiff_fix.findings import Finding, Note, Reference
+from autodiff_fix.analysis.tensorflow.coverage import Forgotten, forgotten_in
+from autodiff_fix.analysis.tensorflow.tapes import lives_by_site, lives_in
+from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
+from autodiff_fix.rules.repairs import tapes
 from autodiff_fix.rules.repairs.chain_rule import chain_rule_fix
 
 RULE = "tape-reentry"
@@ -70,6 +73,23 @@ def check(facts: Facts) -> Iterator[Finding]:
             label="empties the tape" if is_reset else "empty from the second time on",
             notes=tuple(notes),
             advice=f"compute `{work.text}` again in each recording that depends on it",
-            fix=chain_rule_fix(found),
+            fix=chain_rule_fix(found) or _persistent_fix(facts, found),
             reference=Reference.FORGIVING,
         )
+
+
+def _persistent_fix(facts: Facts, found: Forgotten) -> Fix | None:
+    life, since = found.life, found.since
+    persistent = tapes.made_persistent(life.tape.site)
+    is_updated = any(
+        life.tape.time < each.time < found.query.time for each in life.run.all(Overwrite)
+    )
+    if persistent is None or is_updated or isinstance(since, Reset) or life.escapes:
+        return None
+    # Over the rounds of a loop the numbers would be right, but the tape would grow.
+    grows = any(each.context.rounds != life.tape.context.rounds for each in life.enters)
+    changes = (persistent, *tapes.release(lives_by_site(facts)[life.tape.site]))
+    description = (
+        f"make `{life.name}` persistent" + ", though it then grows with each round" * grows
+    )
+    return Fix(description, Safety.UNSAFE if grows else Safety.SAFE, changes, changes_results=True)

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from itertools import combinations
 
 from autodiff_fix.analysis.context import Loop, loop_between
 from autodiff_fix.analysis.events import Enter
@@ -124,14 +125,25 @@ def _needless(site: Site, flag: Site, lives: list[Life]) -> Finding | None:
 
 
 def _is_asked_once(life: Life) -> bool:
-    if len(life.queries) != 1 or len(life.enters) != 1:
+    if not life.queries or len(life.enters) != 1:
         return False
-    query = life.queries[0]
-    is_outside = life.tape not in query.context.tapes
+    conditions = life.conditions
+    guards = [conditions.forget(query.guard, conditions.on_tensors) for query in life.queries]
+    # An error can come after the first query, and a branch in a trace may be on a tensor.
+    is_plain = len(guards) == 1 or not (
+        life.tape.context.trace
+        or any(isinstance(e.node, ast.Try) for q in life.queries for e in q.site.ancestors())
+    )
     return (
-        is_outside
-        and query.asks_repeatedly is False
-        and query.context.rounds == life.tape.context.rounds
+        is_plain
+        and not any(conditions.compatible(*pair) for pair in combinations(guards, 2))
+        and all(
+            life.tape not in query.context.tapes
+            and query.asks_repeatedly is False
+            and query.context.rounds == life.tape.context.rounds
+            and query.site.scope == life.tape.site.scope
+            for query in life.queries
+        )
     )
 
 

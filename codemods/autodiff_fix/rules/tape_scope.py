@@ -10,7 +10,7 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
 | `model.predict` gives a NumPy array | call the model |
 | Keras 3 weights are passed to `watch`, which raises | drop the call; they are watched anyway |
 | a forward call comes before the block | move it in (unsafe) |
-| a term goes through NumPy, or a value through `Variable.assign` | reported |
+| a value goes through NumPy, `argmax` or `Variable.assign` | reported |
 
 ```diff
  with tf.GradientTape() as tape:
@@ -67,6 +67,11 @@ _WORDS = {
         "`{tape}` does not record `{code}`",
         "what is read back from the variable has no path to what was assigned.",
         "go on with the assigned value itself, not with the variable",
+    ),
+    Cause.DISCRETE: (
+        "`{code}` has no gradient",
+        "it is on the only path from the sources to the target, so every gradient is `None`.",
+        "compute the target from the scores themselves, not from `{code}`",
     ),
     Cause.UNWATCHED: (
         "`{tape}` does not watch `{code}`",

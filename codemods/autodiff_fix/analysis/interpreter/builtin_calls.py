@@ -252,7 +252,9 @@ def _is_of_type(value: Value, wanted: Value) -> bool | None:
             return isinstance(value.value, python_type)
         return False if is_tensor_type or value == NONE else None
     if isinstance(value, Items | Table) and is_builtin:
-        return wanted.last == (value.type_name if isinstance(value, Items) else "dict")
+        return wanted.last == (
+            value.type_name.removeprefix("named") if isinstance(value, Items) else "dict"
+        )
     if isinstance(value, Items | Table | Layer | Instance) and (is_builtin or is_tensor_type):
         return False
     return None

@@ -8,7 +8,7 @@ from functools import partial
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER
 from autodiff_fix.analysis.events import Append, Delete, Escape, Read, Write
-from autodiff_fix.analysis.interpreter import attributes, calls, loops, tensors
+from autodiff_fix.analysis.interpreter import attributes, calls, loops, tensors, unseen
 from autodiff_fix.analysis.interpreter.machine import Call, Machine, key_of
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import (
@@ -329,3 +329,13 @@ def table_method(machine: Machine, table: Table, name: str, call: Call) -> Value
         return NONE
     machine.record(Escape, site, values=list(contents(table)), callee=name)
     return machine.unknown(site)
+
+
+def record(machine: Machine, fields: list[str], given: Call) -> Value:
+    """A named tuple."""
+    cells = dict(zip(fields, given.positional, strict=False)) | given.keywords
+    if given.is_open or sorted(cells) != sorted(fields):
+        return unseen.call(machine, "", given)
+    made = machine.items(given.site, (cells[name] for name in fields), "namedtuple")
+    made.cells = {name: cells[name] for name in fields}
+    return made

@@ -33,19 +33,24 @@ from autodiff_fix.analysis.values import (
     Op,
     Partial,
     Value,
+    contents,
     flag,
     nodes_in,
 )
-from autodiff_fix.frameworks import torch
+from autodiff_fix.frameworks import operations, torch
 from autodiff_fix.frameworks.meanings import Meaning
 from autodiff_fix.frameworks.names import meaning_of
 
 _IDENTITY = External("builtins.<identity>")
+_RECORD = External("builtins.<named tuple>")
 
 
 def call(machine: Machine, callee: External, given: Call) -> Value:
     if callee == _IDENTITY:
         return given.first
+    if callee == _RECORD:
+        fields = " ".join(str(getattr(each, "value", "")) for each in contents(given.first))
+        return containers.record(machine, fields.replace(",", " ").split(), given.without_first())
     if callee.name.startswith("builtins."):
         return builtin_calls.call(machine, callee.name.removeprefix("builtins."), given)
     meaning = meaning_of(callee.name)
@@ -63,12 +68,13 @@ def _value(machine: Machine, meaning: Meaning, callee: External, given: Call) ->
         case Meaning.CONSTANT:
             is_like = callee.last.endswith("_like")
             dtype = dtype or (getattr(given.first, "dtype", None) if is_like else "float32")
+            dtype = operations.INTEGER if callee.last == "range" else dtype
             made = machine.node(site, callee.last, Kind.TENSOR, dtype=dtype)
             return _collecting_gradients(made, given)
         case Meaning.CONVERT if isinstance(given.first, Items) and callee.name.startswith("torch"):
             return _rewrap(machine, callee, given)
         case Meaning.CONVERT:
-            dtype = dtype or (None if nodes_in(given.first) else "float32")
+            dtype = dtype or tensors.literal_dtype(given.first)
             return tensors.derive(
                 machine, site, "identity", [given.first], Kind.TENSOR, dtype=dtype
             )
@@ -192,6 +198,8 @@ def _standard(machine: Machine, meaning: Meaning, callee: External, given: Call)
             queue = loops.collect(machine, given.get(0) or machine.items(site, []), site)
             queue.bounded = given.get(1, "maxlen") not in (None, Const(None))
             return queue
+        case Meaning.NAMED_TUPLE if len(given.positional) == 2 and not given.keywords:
+            return Partial(_RECORD, given.positional[1:], {})
         case Meaning.PROGRESS if given.positional:
             return given.first
         case Meaning.KEEPS_FUNCTION:

@@ -71,6 +71,16 @@ def _over_items(machine: Machine, items: Items, site: Site, body: Consumer) -> b
     if len(entries) > limits.UNROLLED_ITEMS and all(isinstance(e, Const) for _, e in entries):
         twice(machine, site, lambda: body(machine.number(site)))
         return False
+    if len(entries) == 1 and not items.exact:
+        # The other items may share any part of the one that is known.
+        def lookalike(node: Node) -> Node:
+            if not node.parents or tensors.subject_of(node):
+                return node
+            perhaps = machine.conditions.fresh(machine.conditions.arbitrary)
+            return machine.node(site, Op.MERGE, node.kind, parents=((perhaps, node),))
+
+        other = tensors.map_nodes(machine, entries[0][1], lookalike)
+        entries += ((entries[0][0], other),) * (other is not entries[0][1])
     loop = Loop(site, machine.context.frame, machine.clock, unrolled=items.exact)
     _rounds(machine, loop, ((g, lambda e=e: body(machine.narrow(e))) for g, e in entries))
     return items.exact

@@ -226,7 +226,7 @@ class Machine:
         return self.choose(results, site)
 
     def rejoin(self, start: Guard, end: Guard) -> None:
-        """Go on after a branch. If its exits are too intricate to keep, take it that it had none."""
+        """Go on after a branch. Exits that are too intricate to keep count as none."""
         self.guard = start if self.conditions.is_intricate(end, 4) else end
 
     def store(self, owner: Thing, name: str, value: Value, site: Site) -> None:

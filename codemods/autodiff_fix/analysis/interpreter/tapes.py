@@ -94,8 +94,7 @@ def _asks_repeatedly(machine: Machine, name: str, given: Call) -> bool | None:
 def new_variable(machine: Machine, given: Call) -> Node:
     sources = nodes_in(given.first)
     inherited = next((each.dtype for each in sources if each.dtype), None)
-    is_literal = all(each.kind is Kind.NUMBER for each in sources)
-    dtype = tensors.dtype_argument(given) or inherited or ("float32" if is_literal else None)
+    dtype = tensors.dtype_argument(given) or inherited or tensors.literal_dtype(given.first)
     variable = tensors.leaf(machine, given.site, dtype=dtype)
     variable.cells["trainable"] = given.get(1, "trainable") or NONE
     variable.cells["initial_value"] = given.first

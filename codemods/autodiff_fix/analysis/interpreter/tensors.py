@@ -23,6 +23,7 @@ from autodiff_fix.analysis.values import (
     Table,
     Thing,
     Value,
+    contents,
 )
 from autodiff_fix.frameworks import operations
 
@@ -78,14 +79,14 @@ def derive(
     if kind is None:
         kind = next((each for each in _PRECEDENCE if each in kinds), Kind.NUMBER)
     if cut is None and op in operations.NOT_DIFFERENTIABLE:
-        cut = Cut.DISCRETE
+        cut, dtype = Cut.DISCRETE, dtype or (None if op == "one_hot" else operations.INTEGER)
     if cut is None and machine.context.no_grad:
         cut = Cut.NO_GRAD
     if cut is None and machine.grad_is_off and not machine.context.enables_grad:
         cut = Cut.DISCRETE
     if saves is None:
         saves = op not in operations.SAVES_NOTHING and not op.startswith("<")
-    if holder is not None:
+    if holder is not None or (machine.is_script and saves and kind is not Kind.NUMBER):
         machine.activity += 1
     return machine.node(
         site,
@@ -123,8 +124,8 @@ def operate(machine: Machine, name: str, call: Call, kind: Kind | None = Kind.TE
 def dtype_argument(call: Call) -> str | None:
     for value in call.values:
         name = value.last if isinstance(value, External) else getattr(value, "value", None)
-        if isinstance(value, External | Const) and name in operations.FLOAT_TYPES:
-            return operations.FLOAT_TYPES[str(name)]
+        if isinstance(value, External | Const) and name in operations.DTYPES:
+            return operations.DTYPES[str(name)]
     return None
 
 
@@ -177,7 +178,7 @@ def subject_of(node: Node) -> tuple[Thing, bool] | None:
     origin = node.origin
     if origin.op == Op.DATA and origin.whole:
         return subject_of(origin.whole)
-    if origin.op in (Op.WEIGHT, Op.WEIGHTS, Op.VARIABLE) and origin.holder:
+    if origin.holder and (origin.is_leaf or origin.op in (Op.WEIGHT, Op.WEIGHTS)):
         return origin.holder, origin.partial
     return None
 
@@ -223,9 +224,21 @@ def map_nodes(machine: Machine, value: Value, change: Callable[[Node], Value]) -
             return Choice(new)
         if isinstance(current, Items):
             shape = {"exact": current.exact, "type_name": current.type_name}
-            return machine.make(Items, current.site, entries=new, **shape)
+            fields = dict(zip(current.cells, (entry for _, entry in new), strict=False))
+            return machine.make(Items, current.site, entries=new, cells=fields, **shape)
         cells = {key: entry for key, (_, entry) in zip(current.cells, new, strict=False)}
         others = new[len(cells) :]
         return machine.make(Table, current.site, cells=cells, others=others, keys=current.keys)
 
     return visit(value)
+
+
+def literal_dtype(value: Value) -> str | None:
+    """The type that TensorFlow gives to Python numbers."""
+    numbers = list(contents(value))
+    if not all(
+        isinstance(each, Const) or getattr(each, "kind", None) is Kind.NUMBER for each in numbers
+    ):
+        return None
+    is_whole = all(isinstance(getattr(each, "value", None), int) for each in numbers)
+    return operations.INTEGER if is_whole else "float32"

@@ -24,6 +24,7 @@ class Cause(Enum):
     HOST = auto()
     PREDICT = auto()
     ASSIGN = auto()
+    DISCRETE = auto()
     UNWATCHED = auto()
 
 
@@ -109,6 +110,8 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
         leads = leading_to(visible, _reader_of(facts, lost), is_visible)
         if gap := _blocked(life, query, leads, followed, is_total=len(lost) == len(subjects)):
             return gap
+        if len(lost) == len(subjects) and (steps := _discrete_steps(facts, life, query, followed)):
+            return Gap(life, query, Cause.DISCRETE, steps, is_total=True)
     # A source that gets some gradient may still miss that of a whole term.
     leads = leading_to(visible, _reader_of(facts, subjects), is_visible)
     reached = leading_to(known, _reader_of(facts, subjects), lambda node: _is_followed(life, node))
@@ -293,3 +296,14 @@ def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool
 def _is_conversion(node: Node) -> bool:
     """Whether the node may be another name for a tensor that existed before."""
     return node.op == "identity" and any(p.kind is Kind.TENSOR for _, p in node.parents)
+
+
+def _discrete_steps(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
+    """The operations such as `argmax` that stand between the target and all its sources."""
+    ends = [
+        n
+        for n in followed
+        if n.cut is Cut.DISCRETE and n.op in operations.PICKS and life.has_recorded(n)
+    ]
+    is_source = _reader_of(facts, [source_subject(each) for each in query.sources])
+    return [end for end in ends if any(map(is_source, upstream([end], life.has_recorded)))]

@@ -51,18 +51,16 @@ def adversaries_in(weights: Weights, passes: list[Pass]) -> Iterator[Adversaries
             if loop_between(first.event, second.event):
                 continue
             for discriminator, generator in shapes[earlier].chains & shapes[later].chains:
-                evidence = [
-                    (
-                        shapes[i].sees_real_data(discriminator, generator)
-                        or (i > 0 and _is_real_half(passes, shapes, i, discriminator, generator)),
-                        generator in shapes[i].mixed,
-                    )
+                sees_real = [
+                    shapes[i].sees_real_data(discriminator, generator)
+                    or (i > 0 and _is_real_half(passes, shapes, i, discriminator, generator))
                     for i in (earlier, later)
                 ]
-                if evidence[0] != evidence[1]:
-                    judging, fooling = (
-                        (first, second) if evidence[0] > evidence[1] else (second, first)
-                    )
+                mixes = [generator in shapes[i].mixed for i in (earlier, later)]
+                # A conditional GAN concatenates in both passes. If the signs disagree, none counts.
+                signs = {pair for pair in (tuple(sees_real), tuple(mixes)) if pair[0] != pair[1]}
+                if len(signs) == 1:
+                    judging, fooling = (first, second) if signs.pop()[0] else (second, first)
                     yield Adversaries(generator, discriminator, judging, fooling)
 
 

@@ -143,12 +143,19 @@ def _try_detaching(facts: Facts, conflict: Conflict) -> bool:
     cuts, parted = [], []
     for this, targets in plans:
         if targets:
-            sites = cut_at_uses(facts, this, targets, common, is_spare)
+            sites = cut_at_uses(facts, this, _with_leaks(facts, this, targets), common, is_spare)
             if sites is None:
                 return False
             cuts += sites
             parted.append(this)
     return _detached(conflict, list(dict.fromkeys(cuts)), parted)
+
+
+def _with_leaks(facts: Facts, this: Pass, targets: set[Node]) -> set[Node]:
+    """The targets, and the later calls of a network that the pass should not train either."""
+    holder_of = weights_of(facts).holder_of
+    fed = leading_to(this.reach, targets.__contains__) - this.needed
+    return targets | {node for node in fed if holder_of(node) in this.leaks_into}
 
 
 def _detached(conflict: Conflict, cuts: list[Site], parted: list[Pass]) -> bool:

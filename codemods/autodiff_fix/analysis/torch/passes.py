@@ -39,7 +39,7 @@ class Pass:
     leaks_into: set[Thing] = field(default_factory=set)
     # Owned only for all that the analysis knows.
     unsure: set[Thing] = field(default_factory=set)
-    # It is a generator's pass, and its gradients reach the discriminator's step.
+    # It belongs to a GAN whose generator's loss also reaches the discriminator's step.
     trains_adversary: bool = False
     # The nodes on the way to what it owns.
     needed: set[Node] = field(default_factory=set)
@@ -239,7 +239,7 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Run, passes: list[Pas
                 _own_by_intent(weights, each, holder, intent)
             elif not _own_by_use(facts, each, holder):
                 is_held = bool(weights.optimizers_of(holder))
-                may_be_stepped = (is_held and run.is_open) or (not is_held and has_open)
+                may_be_stepped = is_held or has_open
                 if not has_updates or may_be_stepped or (run.is_open and isinstance(holder, Node)):
                     each.owned.add(holder)
                     each.unsure.add(holder)
@@ -247,13 +247,16 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Run, passes: list[Pas
     probed = {read.subject for read in run.all(GradientRead)}
     for found in adversaries_in(weights, passes):
         judging, fooling = found.judging, found.fooling
-        generators = {h for h in judging.owned if weights.touches(found.generator, h)}
+        generators = {
+            h for h in judging.owned & fooling.owned if weights.touches(found.generator, h)
+        }
         judging.owned -= generators
         judging.unsure -= generators
         judging.leaks_into |= generators
         fooling.trains_adversary |= any(
             weights.touches(found.discriminator, h) for h in fooling.owned - fooling.unsure
         )
+        judging.trains_adversary |= fooling.trains_adversary and bool(generators)
     for each in passes:
         if each.event.inputs is not None:
             each.needed = set(each.reach)

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.context import Loop, call_path, loop_between
-from autodiff_fix.analysis.events import Escape, GradientRead, Run, Step, Zero
+from autodiff_fix.analysis.events import Escape, GradientRead, Overwrite, Run, Step, Zero
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
 from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
@@ -49,7 +49,8 @@ class Wiped:
 @dataclass(frozen=True)
 class NeverZeroed:
     backward: Pass
-    step: Step
+    # An optimizer's step, or an update by hand.
+    step: Step | Overwrite
     loop: Loop
     # A zeroing outside the loop, if there is one.
     zero: Zero | None
@@ -76,6 +77,7 @@ def starvations_in(facts: Facts) -> Iterator[Starvation]:
                 if last and (fault := _never_zeroed(facts, last, step, since)):
                     yield fault
             previous[step.optimizer] = step
+        yield from _never_zeroed_by_hand(facts, run, passes)
         yield from (faults[0] for faults in found.values() if faults[0] and all(faults))
 
 
@@ -110,7 +112,14 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
         return None
     if severed := _severed(facts, step, last, whole=True):
         return severed
-    orphans = [h for h in last.holders if weights.is_network(h) and not weights.optimizers_of(h)]
+    # An `argmax` is only at fault where the loss has no other weights to go to.
+    if all(getattr(each, "parents", ()) for each in last.holders):
+        return _severed(facts, step, last, (*_BY_MISTAKE, Cut.DISCRETE), whole=True)
+    orphans = [
+        h
+        for h in last.holders
+        if weights.is_network(h) and not weights.optimizers_of(h) and not getattr(h, "parents", ())
+    ]
     is_known = (
         isinstance(optimizer, Optimizer) and optimizer.exact and not any(map(is_unknown, orphans))
     )
@@ -127,7 +136,9 @@ def _may_hide_weights(facts: Facts, node: Node) -> bool:
     return not (node.holder and weights_of(facts).optimizers_of(node.holder))
 
 
-def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | None:
+def _severed(
+    facts: Facts, step: Step, this: Pass, mistakes: tuple[Cut, ...] = _BY_MISTAKE, *, whole: bool
+) -> Severed | None:
     weights = weights_of(facts)
     start = max(
         (
@@ -148,7 +159,7 @@ def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | 
         return held is not None and step.optimizer in weights.optimizers_of(held)
 
     def is_passable(node: Node) -> bool:
-        return (node.cut is None or node.cut in _BY_MISTAKE) and node.time > start
+        return (node.cut is None or node.cut in mistakes) and node.time > start
 
     roots = this.roots
     if not whole:
@@ -158,7 +169,7 @@ def _severed(facts: Facts, step: Step, this: Pass, *, whole: bool) -> Severed | 
         roots = [n for n in parts if n in behind and _is_loss_term(facts, this, n)]
     nodes = upstream(roots, is_passable)
     leads = leading_to(nodes, is_trained, is_passable)
-    cuts = [node for node in reversed(nodes) if node in leads and node.cut in _BY_MISTAKE]
+    cuts = [node for node in reversed(nodes) if node in leads and node.cut in mistakes]
     is_sure = all(facts.conditions.implies(this.event.guard, node.guard) for node in cuts)
     return Severed(this, step, cuts, whole) if cuts and is_sure else None
 
@@ -262,3 +273,27 @@ def _survives(facts: Facts, this: Pass, holder: Thing, step: Step) -> bool:
         and facts.conditions.implies(step.guard, each.guard)
         for each in touches
     )
+
+
+def _never_zeroed_by_hand(facts: Facts, run: Run, passes: list[Pass]) -> Iterator[NeverZeroed]:
+    weights = weights_of(facts)
+    previous: dict[object, Overwrite] = {}
+    for update in (
+        run.all(Overwrite) if not run.all(Zero) and not was_skipped(run, _ZEROING) else ()
+    ):
+        last = previous.get((update.subject, call_path(update)))
+        previous[update.subject, call_path(update)] = update
+        loop = loop_between(last, update) if last else None
+        if last is None or loop is None or ".grad" not in update.site.statement.code:
+            continue
+        between = [
+            p
+            for p in passes
+            if last.time < p.event.time < update.time and not p.event.returns_gradients
+        ]
+        feeding = [p for p in between if any(weights.touches(update.subject, h) for h in p.holders)]
+        is_sure = feeding and happen_together(facts.conditions, last.guard, update.guard)
+        if is_sure and not escapes(
+            run, weights.families.members(update.subject), last.time, update.time
+        ):
+            yield NeverZeroed(feeding[0], update, loop, None)

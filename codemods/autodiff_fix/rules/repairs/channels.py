@@ -14,6 +14,7 @@ from autodiff_fix.analysis.syntax import (
     has_unpacking,
     is_path,
     is_written,
+    last_name,
     parameters,
 )
 from autodiff_fix.analysis.tensorflow.leaks import Slot
@@ -50,8 +51,9 @@ class Channel:
     slot: Slot
     name: str
     is_attribute: bool
-    # For a list: the expression that the callers append to.
-    appended_to: str = ""
+    # For a list or a dict: the container, and how the callers put a value into it.
+    container: str = ""
+    putting: str = ""
     # The callers keep it in a local, since nothing else reads it.
     is_local: bool = False
 
@@ -72,31 +74,38 @@ class Party:
 
 def channel_for(slot: Slot) -> Channel:
     leak = slot.leaks[0]
-    if isinstance(leak, Append):
-        call = leak.site.node
-        require(
-            isinstance(call, ast.Call)
-            and isinstance(call.func, ast.Attribute)
-            and call.func.attr == "append"
-        )
-        assert isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute)
-        name = call.args[0].id if isinstance(call.args[0], ast.Name) else "entry"
-        target = leak.site.at(call.func.value)
-        require(len({each.site for each in slot.leaks}) == 1 and is_path(target.node))
-        return Channel(slot, name, isinstance(target.node, ast.Attribute), target.code)
+    if isinstance(leak.owner, Instance | Scope):
+        return Channel(slot, leak.name, isinstance(leak.owner, Instance))
+    site, statement = leak.site, leak.site.statement.node
     require(
-        isinstance(leak.owner, Instance) or (isinstance(leak.owner, Scope) and leak.owner.is_module)
+        len({each.site for each in slot.leaks}) == 1
+        and not any(r.context.trace for r in slot.reads)
     )
-    return Channel(slot, leak.name, isinstance(leak.owner, Instance))
+    if isinstance(leak, Append):
+        require(isinstance(statement, ast.Expr) and last_name(site.node) == "append")
+        container, putting = site.child("func").child("value"), ".append({})"
+    else:
+        require(
+            isinstance(statement, ast.Assign)
+            and statement.targets == [site.node]
+            and is_path(site.node)
+        )
+        container, putting = site.child("value"), f"[{site.child('slice').code}] = {{}}"
+    require(is_path(container.node))
+    value = stored_by(site).node
+    name = value.id if isinstance(value, ast.Name) else "entry"
+    return Channel(slot, name, "." in container.code, container.code, putting)
+
+
+def stored_by(put: Site) -> Site:
+    return put.child("args", 0) if isinstance(put.node, ast.Call) else put.statement.child("value")
 
 
 def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
     found: dict[ast.AST, Party] = {}
     for channel in channels:
         slot = channel.slot
-        accesses: list[Access] = (
-            [*slot.leaks] if channel.appended_to else [*slot.writes, *slot.reads]
-        )
+        accesses: list[Access] = [*slot.leaks] if channel.container else [*slot.writes, *slot.reads]
         for access in accesses:
             if trace := access.context.trace:
                 function = access.context.frame.function
@@ -111,7 +120,7 @@ def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
                 require(isinstance(function.node, Definition) and not function.wrapped)
                 require(
                     not channel.is_attribute
-                    or channel.appended_to
+                    or channel.container
                     or access.owner is access.context.frame.receiver
                 )
                 found.setdefault(function.node, Party(function, trace)).mentions.setdefault(
@@ -130,7 +139,7 @@ def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
 
 def _take_part(traced: Party, channel: Channel) -> None:
     home = traced.function.site
-    if channel.appended_to:
+    if channel.container:
         call = channel.slot.leaks[0].site
         require(call.parent == call.statement and _always_runs(call.statement, home))
         traced.mentions[channel] = [call]
@@ -181,7 +190,7 @@ def _drop_scratch(facts: Facts, channel: Channel, functions: list[Party]) -> Non
     is_driven = any(not getattr(store.owner, "imagined", False) for _, store in slot.misuses)
     givers = [each for each in functions if channel in each.gives]
     pure = [each for each in givers if all(is_written(m.node) for m in each.mentions[channel])]
-    for traced in givers if pure and not channel.appended_to else ():
+    for traced in givers if pure and not channel.container else ():
         is_unused = traced.function.site not in used or not is_driven
         if (
             traced not in pure
@@ -220,6 +229,10 @@ def _find_callers(facts: Facts, traced: Party) -> None:
     calls = facts.calls_of([function, *traced.overrides], aliases)
     require(calls is not None)
     traced.calls = calls or []
+    # Python and Keras call some methods without naming them.
+    traces = (t for run in facts.runs for t in run.traces if t.traced.site == wrapper.site)
+    require(all(t.site in traced.calls or t.site == function.site for t in traces))
+    require(function.name not in ("__call__", "call"))
     require(not any(has_unpacking(call.node) for call in traced.calls if traced.takes))
 
 
@@ -227,7 +240,7 @@ def can_be_local(facts: Facts, channel: Channel, functions: list[Party]) -> bool
     """Whether each call that takes the value directly follows one that gives it."""
     if (
         not channel.is_attribute
-        or channel.appended_to
+        or channel.container
         or _has_eager_readers(facts, channel, functions)
     ):
         return False

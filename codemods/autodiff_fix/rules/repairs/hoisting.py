@@ -193,7 +193,11 @@ def hoisting_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
     is_once = is_call or len(same_trace) == 1
     if isinstance(receiver, Instance):
         changes = _to_initialiser(facts, found, receiver, own)
-        is_safe = is_layer and (is_call or is_stateless or frame is found.trace.frame)
+        is_called_once = (
+            frame.function is not None and len(facts.calls_of([frame.function]) or ()) == 1
+        )
+        is_single = is_called_once and context.rounds == found.trace.caller.rounds
+        is_safe = is_layer and (is_call or is_stateless or is_single or frame is found.trace.frame)
     else:
         changes = _above_function(found, scope)
         is_safe = is_stateless
@@ -249,7 +253,7 @@ def _to_initialiser(
 
 def _above_function(found: MadeEachTrace, scope: Site) -> list[Change] | None:
     site, statement = found.site, found.site.statement
-    if not isinstance(scope.parent.node, ast.Module):
+    if not isinstance(scope.parent.node, ast.Module | Definition):
         return None
     # What it is made from must exist above the function already.
     later = (each for name in names_read(site.node) for each in site.file.names(name))

@@ -9,6 +9,7 @@ from autodiff_fix.analysis.context import Frame, common_frame, site_in
 from autodiff_fix.analysis.events import Eval
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.torch.carrying import carried_by
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy
 from autodiff_fix.analysis.torch.passes import Pass
 from autodiff_fix.analysis.torch.weights import weights_of
@@ -16,6 +17,7 @@ from autodiff_fix.analysis.values import Node, Op, Thing
 from autodiff_fix.changes import Detach
 from autodiff_fix.findings import Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs.naming import listed
+from autodiff_fix.rules.repairs.truncation import truncating_fix
 
 SECOND_TIME = 'raises "Trying to backward through the graph a second time"'
 
@@ -46,7 +48,10 @@ def forward_call(facts: Facts, nodes: Iterable[Node], this: Pass) -> Site:
     frames: list[Frame] = list(node.context.frame.stack())
     site = node.site
     for frame in frames:
-        is_inside_model = frame.function and frame.function.name in ("forward", "__call__")
+        is_model = getattr(frame.receiver, "is_network", False)
+        is_inside_model = (
+            is_model and frame.function and frame.function.name in ("forward", "__call__")
+        )
         if is_inside_model and frame.call and frame not in this.event.context.frame.stack():
             site = frame.call
     return site
@@ -86,6 +91,8 @@ def eval_remark(facts: Facts, conflict: Conflict) -> str:
 def reference_of(conflict: Conflict) -> Reference:
     if conflict.remedy is Remedy.LABEL:
         return Reference.LABEL
+    if conflict.remedy is Remedy.TRUNCATE:
+        return Reference.TRUNCATION
     if conflict.remedy is Remedy.RECOMPUTE:
         return Reference.RECOMPUTED
     return Reference.OWNERSHIP if conflict.leaks else Reference.FORGIVING
@@ -107,3 +114,9 @@ def detaching_fix(conflict: Conflict) -> Fix:
         Safety.UNSAFE if conflict.doubt else Safety.SAFE,
         tuple(Detach(site.span) for site in conflict.cuts),
     )
+
+
+def cutting_fix(facts: Facts, conflict: Conflict) -> Fix | None:
+    if conflict.remedy is Remedy.TRUNCATE:
+        return truncating_fix(facts, conflict, carried_by(facts, conflict))
+    return detaching_fix(conflict)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Collection
 
 from autodiff_fix.analysis.context import Frame, site_in
@@ -15,6 +16,8 @@ from autodiff_fix.analysis.values import Node
 from autodiff_fix.changes import Change, Insert, Move, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import listed
+
+_RANDOM = re.compile(r"\b(rand\w*|normal_?|uniform_?)\(")
 
 
 def recomputing_fix(facts: Facts, this: Pass, outdated: Collection[Node], since: int) -> Fix | None:
@@ -42,6 +45,8 @@ def recomputing_fix(facts: Facts, this: Pass, outdated: Collection[Node], since:
     changes: list[Change]
     if _can_move(statements, anchor):
         changes = [Move(each.span, Side.BEFORE, anchor.span) for each in statements]
+    elif any(_RANDOM.search(each.code) for each in statements):
+        return None  # It would draw other numbers.
     else:
         changes = [Insert(Side.BEFORE, anchor.span, "\n".join(each.code for each in statements))]
     names = [

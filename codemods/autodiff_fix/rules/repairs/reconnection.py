@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+from typing import cast
 
-from autodiff_fix.analysis.events import Backward
+from autodiff_fix.analysis.events import Backward, Step
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import upstream
-from autodiff_fix.analysis.syntax import Site, is_path, last_name
+from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
 from autodiff_fix.analysis.torch.passes import passes_through
 from autodiff_fix.analysis.torch.starvation import NeverZeroed, Severed, Wiped
 from autodiff_fix.analysis.torch.weights import weights_of
@@ -17,49 +18,83 @@ from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import Speller, path_to
 
 _SEQUENCES = (ast.List, ast.Tuple, ast.ListComp)
-_UNWRAPPED = ("data", "detach", "item", "clone")
+_UNWRAPPED = ("data", "detach", "item", "clone", "requires_grad_")
 
 
 def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     """Take away the one wrapping that cuts the loss."""
-    site, spell = fault.cuts[-1].site, Speller()
+    outer, spell = fault.cuts[-1], Speller()
+    site = outer.site
     if not _is_plain_wrapping(facts, fault):
         return None
-    inner = site.at(_unwrapped(site.child("args", 0).node))
-    if inner.node in facts.plain_reads or isinstance(inner.node, _SEQUENCES):
-        elements = ast.iter_child_nodes(inner.node) if isinstance(inner.node, _SEQUENCES) else ()
-        if len(fault.cuts) > 1 or any(isinstance(e, (ast.Constant, *_SEQUENCES)) for e in elements):
-            return None
-        code = f"{spell(site.file, 'torch.stack')}({inner.code})"
-        # `torch.tensor` takes the number out of each, whatever its shape.
-        code += "" if _is_reduced_at_once(site) else ".reshape(-1)"
-    elif is_path(inner.node) or isinstance(inner.node, ast.Call) or site.parent == site.statement:
-        code = inner.code
+    if outer.cut is Cut.REWRAP:
+        inner = site.child("args", 0)
     else:
-        code = f"({inner.code})"
+        while last_name(site.parent.node) in _UNWRAPPED and isinstance(
+            site.parent.parent.node, ast.Call
+        ):
+            site = site.parent.parent
+        inner = site
+    bare = _without_cuts(inner, {cut.site.node for cut in fault.cuts})
+    code = ast.unparse(bare)
+    if inner.node in facts.plain_reads or isinstance(bare, _SEQUENCES):
+        elements = ast.iter_child_nodes(bare) if isinstance(bare, _SEQUENCES) else ()
+        if any(isinstance(each, (ast.Constant, *_SEQUENCES)) for each in elements):
+            return None
+        # `torch.tensor` takes the number out of each, whatever its shape.
+        flat = "" if _is_reduced_at_once(site) else ".reshape(-1)"
+        code = f"{spell(site.file, 'torch.stack')}({code}){flat}"
+    elif not is_path(bare) and not isinstance(bare, ast.Call):
+        is_alone = site.parent == site.statement and argument(site.node, None, "dtype") is None
+        code = code if is_alone else f"({code})"
+    if dtype := argument(site.node, None, "dtype"):
+        code += f".to({site.at(dtype).code})"
     statement = site.statement
     targets = [statement.at(each).code for each in getattr(statement.node, "targets", ())]
     is_redundant = site.parent == statement and targets == [code]
     change = Remove(statement.span) if is_redundant else Replace(site.span, code)
     # A cut that only the loss goes through was never meant; one before a network may have been.
-    safety = Safety.UNSAFE if _feeds_network(facts, fault, fault.cuts[-1]) else Safety.SAFE
+    safety = Safety.UNSAFE if _feeds_network(facts, fault, outer) else Safety.SAFE
     return Fix(f"use `{code}`, which keeps the graph", safety, (*spell.imports, change), True)
+
+
+def _without_cuts(site: Site, cuts: set[ast.AST]) -> ast.AST:
+    """A copy of the expression without the `.item()`, `.data` and the like that cut it."""
+
+    def copied(node: object) -> object:
+        if isinstance(node, list):
+            return [copied(each) for each in node]
+        if not isinstance(node, ast.AST):
+            return node
+        if (node in cuts or node is site.node) and (bare := _unwrapped(node)) is not node:
+            return copied(bare)
+        return type(node)(**{name: copied(value) for name, value in ast.iter_fields(node)})
+
+    return cast(ast.AST, copied(site.node))
 
 
 def _is_plain_wrapping(facts: Facts, fault: Severed) -> bool:
     """Whether one call makes all the cuts, wraps only tensors, and serves only this pass."""
     outer = fault.cuts[-1]
     site, call = outer.site, outer.site.node
-    if outer.cut is not Cut.REWRAP or not isinstance(call, ast.Call) or not call.args:
+    is_made_leaf = (
+        outer.cut is Cut.DETACH and outer.is_leaf and isinstance(site.parent.node, ast.Attribute)
+    )
+    if not isinstance(call, ast.Call) or not (
+        is_made_leaf or (outer.cut is Cut.REWRAP and call.args)
+    ):
         return False
     through = passes_through(facts)
     passes = {each.event.site for node in facts.nodes_at[call] for each in through.get(node, ())}
-    wrapped = set(upstream([outer], fault.cuts.__contains__)) - set(fault.cuts)
+    inside = upstream([outer], lambda node: node.site.is_inside(site) and node.op != Op.USE)
+    wrapped = [node for node in inside if node.op == Op.USE or not node.site.is_inside(site)]
+    is_removable = all(_unwrapped(cut.site.node) is not cut.site.node for cut in fault.cuts[:-1])
     return (
-        all(cut.site.is_inside(site) for cut in fault.cuts)
+        is_removable
+        and all(cut.site.is_inside(site) for cut in fault.cuts)
         and passes == {fault.backward.event.site}
-        and {keyword.arg for keyword in call.keywords} <= {"requires_grad", "device"}
-        and not any(node.kind in (Kind.NUMBER, Kind.ARRAY) for node in wrapped)
+        and {keyword.arg for keyword in call.keywords} <= {"requires_grad", "device", "dtype"}
+        and not any(node.kind in (Kind.NUMBER, Kind.ARRAY) and node.parents for node in wrapped)
     )
 
 
@@ -69,8 +104,8 @@ def _is_reduced_at_once(site: Site) -> bool:
     return is_bare and last_name(site.parent.node) in ("mean", "sum")
 
 
-def _unwrapped(node: ast.expr) -> ast.expr:
-    attribute = node.func if isinstance(node, ast.Call) and not node.args else node
+def _unwrapped(node: ast.AST) -> ast.AST:
+    attribute = node.func if isinstance(node, ast.Call) else node
     if isinstance(attribute, ast.Attribute) and attribute.attr in _UNWRAPPED:
         return _unwrapped(attribute.value)
     return node
@@ -110,6 +145,8 @@ def reordering_fix(fault: Wiped) -> Fix | None:
 
 def zeroing_fix(fault: NeverZeroed) -> Fix | None:
     step = fault.step.site.statement
+    if not isinstance(fault.step, Step):
+        return None
     optimizer = path_to(fault.step.optimizer, fault.step.context.frame)
     if optimizer is None or not isinstance(step.node, ast.Expr):
         return None

@@ -13,6 +13,7 @@ from autodiff_fix.analysis.syntax import (
     own_nodes,
 )
 from autodiff_fix.analysis.tensorflow.leaks import Slot
+from autodiff_fix.analysis.values import Scope
 from autodiff_fix.changes import (
     AddParameter,
     Change,
@@ -34,6 +35,7 @@ from autodiff_fix.rules.repairs.channels import (
     parties_to,
     receiver_of,
     require,
+    stored_by,
 )
 from autodiff_fix.rules.repairs.naming import listed, unused_name
 
@@ -68,7 +70,7 @@ def _inside(traced: Party) -> list[Change]:
     results = []
     for channel, mentions in traced.mentions.items():
         local = traced.locals[channel]
-        if channel.appended_to:
+        if channel.container:
             local, own = _instead_of_append(mentions[0], local)
             changes += own
         elif channel.is_attribute:
@@ -108,13 +110,13 @@ def _direct_return(traced: Party, last: Site) -> Site | None:
     channel, target = traced.gives[0], last.at(last.node.targets[0])
     return (
         target
-        if channel.is_attribute and not channel.appended_to and target in traced.mentions[channel]
+        if channel.is_attribute and not channel.container and target in traced.mentions[channel]
         else None
     )
 
 
 def _instead_of_append(call: Site, local: str) -> tuple[str, list[Change]]:
-    value = call.child("args", 0)
+    value = stored_by(call)
     later = [
         each
         for each in call.file.names(value.code)
@@ -122,16 +124,20 @@ def _instead_of_append(call: Site, local: str) -> tuple[str, list[Change]]:
     ]
     if isinstance(value.node, ast.Name) and not any(is_written(each.node) for each in later):
         return value.code, [Remove(call.statement.span)]
-    return local, [Replace(call.span, f"{local} = {value.code}")]
+    return local, [Replace(call.statement.span, f"{local} = {value.code}")]
 
 
 def _without_global(home: Site, name: str) -> list[Change]:
     changes: list[Change] = []
     for node in own_nodes(home.node):
-        if isinstance(node, ast.Global) and name in node.names:
+        if isinstance(node, ast.Global | ast.Nonlocal) and name in node.names:
             rest = [each for each in node.names if each != name]
             span = home.at(node).span
-            changes.append(Replace(span, f"global {', '.join(rest)}") if rest else Remove(span))
+            changes.append(
+                Replace(span, f"{type(node).__name__.lower()} {', '.join(rest)}")
+                if rest
+                else Remove(span)
+            )
     return changes
 
 
@@ -198,9 +204,11 @@ def _holder(traced: Party, channel: Channel, call: Site) -> str:
     if channel.is_local:
         return unused_name(channel.name.strip("_"), call)
     if channel.is_attribute:
-        return f"{receiver_of(call)}.{channel.appended_to.partition('.')[2] or channel.name}"
-    name = channel.appended_to or channel.name
-    require(call.file is traced.function.file and not call.scope.binds(name))
+        return f"{receiver_of(call)}.{channel.container.partition('.')[2] or channel.name}"
+    name = channel.container or channel.name
+    is_beside = call.scope == traced.function.site.scope
+    is_global = traced.function.closure.is_module and not call.scope.binds(name)
+    require(call.file is traced.function.file and (is_beside or is_global))
     return name
 
 
@@ -214,13 +222,15 @@ def _receiving(traced: Party, call: Site) -> list[Change]:
     after: list[str] = []
     for channel in traced.gives:
         holder = _holder(traced, channel, call)
-        if channel.appended_to:
+        if channel.container:
             targets.append(unused_name(channel.name, call, targets))
-            after.append(f"{holder}.append({targets[-1]})")
+            after.append(holder + channel.putting.replace("{}", targets[-1]))
             continue
         targets.append(holder)
         scope = call.scope
-        if not channel.is_attribute and isinstance(scope.node, Definition):
+        owner = channel.slot.leaks[0].owner
+        if isinstance(owner, Scope) and scope != owner.site:
+            require(owner.is_module)
             require(
                 not any(
                     each.is_inside(scope) and each.line < call.line

@@ -146,6 +146,8 @@ def _detached(facts: Facts, code: str, value: Value, depth: int = 0) -> str | No
     each = inner.pop() if len(inner) == 1 else None
     if each is None:
         return None
+    if isinstance(value, Items) and value.type_name == "namedtuple":
+        return f"{code}._make({each} for {part} in {code})"
     if isinstance(value, Table):
         return f"{{key: {each} for key, {part} in {code}.items()}}"
     return (

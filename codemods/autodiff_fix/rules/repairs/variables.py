@@ -13,6 +13,7 @@ from autodiff_fix.analysis.tensorflow.leaks import slot_key
 from autodiff_fix.analysis.values import Const, Instance, Kind, Node, Op, Scope, options_of
 from autodiff_fix.changes import Change, Replace, Span, Surround
 from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.frameworks import operations
 from autodiff_fix.rules.repairs.naming import Speller
 
 _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
@@ -193,7 +194,7 @@ def _dtype(facts: Facts, reads: set[Site]) -> str | None:
     is_mixed = any(_OTHER_PRECISION.search(file.source.text) for file in facts.files)
     if None in found and not is_mixed:
         found = {each or "float32" for each in found}
-    return found.pop() if len(found) == 1 else None
+    return found.pop() if len(found) == 1 and operations.INTEGER not in found else None
 
 
 def _assignment(target: Site) -> list[Change] | None:
