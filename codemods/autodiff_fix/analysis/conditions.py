@@ -6,9 +6,12 @@ the condition under which it happens. Equal conditions are equal integers.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from autodiff_fix.analysis import limits
 
 Guard = int
+Pair = tuple[Guard, Guard]
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 
@@ -18,12 +21,14 @@ class Conditions:
         # The newest variable is tested first, which makes entering a branch take one step.
         self._tests: list[tuple[int, Guard, Guard]] = [(0, NEVER, NEVER), (0, ALWAYS, ALWAYS)]
         self._known: dict[tuple[int, Guard, Guard], Guard] = {}
-        self._conjunctions: dict[tuple[Guard, Guard], Guard] = {}
+        self._both: dict[Pair, Guard] = {}
+        self._either: dict[Pair, Guard] = {}
+        self._compatible: dict[Pair, bool] = {}
         self._negations: dict[Guard, Guard] = {NEVER: ALWAYS, ALWAYS: NEVER}
         # How many tests each condition takes when it is written out.
         self._sizes = [0, 0]
         self._stand_ins: dict[Guard, Guard] = {}
-        self._restrictions: dict[tuple[Guard, Guard], Guard] = {}
+        self._restrictions: dict[Pair, Guard] = {}
         self._variables = 0
         self.on_tensors: set[int] = set()
         self.periodic: set[int] = set()
@@ -40,21 +45,16 @@ class Conditions:
     def both(self, first: Guard, second: Guard) -> Guard:
         if first > second:
             first, second = second, first
-        if first == NEVER:
-            return NEVER
         if first in (ALWAYS, second):
             return second
-        result = self._conjunctions.get((first, second))
-        if result is None:
-            if len(self._conjunctions) > limits.CONDITION_STEPS:
-                raise limits.TooComplex("its branches depend on each other in too many ways")
-            variable = max(self._tests[first][0], self._tests[second][0])
-            first_no, first_yes = self._split(first, variable)
-            second_no, second_yes = self._split(second, variable)
-            result = self._conjunctions[first, second] = self._test(
-                variable, self.both(first_no, second_no), self.both(first_yes, second_yes)
-            )
-        return result
+        return NEVER if first == NEVER else self._apply(self.both, self._both, first, second)
+
+    def either(self, first: Guard, second: Guard) -> Guard:
+        if first > second:
+            first, second = second, first
+        if first in (NEVER, second):
+            return second
+        return ALWAYS if first == ALWAYS else self._apply(self.either, self._either, first, second)
 
     def negate(self, guard: Guard) -> Guard:
         result = self._negations.get(guard)
@@ -64,19 +64,23 @@ class Conditions:
             self._negations[guard], self._negations[result] = result, guard
         return result
 
-    def either(self, first: Guard, second: Guard) -> Guard:
-        if first in (NEVER, second):
-            return second
-        return self.negate(self.both(self.negate(first), self.negate(second)))
-
     def without(self, guard: Guard, excluded: Guard) -> Guard:
         return self.both(guard, self.negate(excluded))
 
     def implies(self, first: Guard, second: Guard) -> bool:
-        return self.without(first, second) == NEVER
+        return not self.compatible(first, self.negate(second))
 
     def compatible(self, first: Guard, second: Guard) -> bool:
-        return self.both(first, second) != NEVER
+        if first > second:
+            first, second = second, first
+        if first in (NEVER, ALWAYS, second):
+            return first != NEVER
+        result = self._compatible.get((first, second))
+        if result is None:
+            _, (no, other_no), (yes, other_yes) = self._split(first, second)
+            result = self.compatible(no, other_no) or self.compatible(yes, other_yes)
+            self._compatible[first, second] = result
+        return result
 
     def go_together(self, first: Guard, second: Guard) -> bool:
         """Whether one of the two cannot happen without the other.
@@ -105,9 +109,7 @@ class Conditions:
             return ALWAYS
         result = self._restrictions.get((guard, known))
         if result is None:
-            variable = max(self._tests[guard][0], self._tests[known][0])
-            no, yes = self._split(guard, variable)
-            known_no, known_yes = self._split(known, variable)
+            variable, (no, known_no), (yes, known_yes) = self._split(guard, known)
             if known_no == NEVER:
                 result = self.given(yes, known_yes)
             elif known_yes == NEVER:
@@ -140,9 +142,31 @@ class Conditions:
 
         return visit(guard)
 
-    def _split(self, guard: Guard, variable: int) -> tuple[Guard, Guard]:
-        tested, no, yes = self._tests[guard]
-        return (no, yes) if tested == variable else (guard, guard)
+    def _apply(
+        self,
+        operation: Callable[[Guard, Guard], Guard],
+        done: dict[Pair, Guard],
+        first: Guard,
+        second: Guard,
+    ) -> Guard:
+        result = done.get((first, second))
+        if result is None:
+            if len(done) > limits.CONDITION_STEPS:
+                raise limits.TooComplex("its branches depend on each other in too many ways")
+            variable, (no, other_no), (yes, other_yes) = self._split(first, second)
+            result = self._test(variable, operation(no, other_no), operation(yes, other_yes))
+            done[first, second] = result
+        return result
+
+    def _split(self, first: Guard, second: Guard) -> tuple[int, Pair, Pair]:
+        """The newest variable in the two, and what is left of them if it fails or holds."""
+        variable, no, yes = self._tests[first]
+        other, other_no, other_yes = self._tests[second]
+        if variable > other:
+            return variable, (no, second), (yes, second)
+        if other > variable:
+            return other, (first, other_no), (first, other_yes)
+        return variable, (no, other_no), (yes, other_yes)
 
     def _test(self, variable: int, no: Guard, yes: Guard) -> Guard:
         if no == yes:

@@ -15,7 +15,8 @@ from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Definition, File, Site, parameters
 from autodiff_fix.analysis.values import Class, Const, Instance, Items, Lazy, Scope, Table, Value
 
-_ASSIGNED_ATTRIBUTE = re.compile(r"\bself\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b)")
+_WORD = re.compile(r"\w+")
+_ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b)")
 
 
 def run_file(machine: Machine, file: File) -> list[Run]:
@@ -69,6 +70,8 @@ class _Entries:
         self, nodes: list[Definition | ast.ClassDef]
     ) -> list[Definition | ast.ClassDef]:
         """A function is better seen through its callers than with unknown arguments."""
+        if len(nodes) < 2:
+            return nodes
         by_name = {node.name: node for node in nodes}
         order: dict[Definition | ast.ClassDef, None] = {}
         seen = set()
@@ -76,7 +79,7 @@ class _Entries:
         def visit(node: Definition | ast.ClassDef) -> None:
             if node not in seen:
                 seen.add(node)
-                for word in dict.fromkeys(re.findall(r"\w+", self._file.lines_of(node))):
+                for word in dict.fromkeys(_WORD.findall(self._file.lines_of(node))):
                     if word in by_name:
                         visit(by_name[word])
                 order[node] = None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -173,13 +173,8 @@ class Machine:
         if self.steps > limits.REFUSAL_STEPS + limits.REFUSAL_STEPS_PER_LINE * self.entry_lines:
             raise limits.TooComplex(f"following its calls and loops took over {self.steps:,} steps")
 
-    @contextmanager
-    def within(self, context: Context) -> Iterator[None]:
-        outer, self.context = self.context, context
-        try:
-            yield
-        finally:
-            self.context = outer
+    def within(self, context: Context) -> AbstractContextManager[None]:
+        return _Within(self, context)
 
     def choose(self, options: Iterable[Guarded], site: Site) -> Value:
         """The value that is each of the options under its condition."""
@@ -294,6 +289,20 @@ class Machine:
                 rest = self.conditions.either(rest, guard)
         merged = self.node(site, Op.MERGE, kind, parents=parents)
         return {**{value: options[value] for value in kept}, merged: rest}
+
+
+@dataclass(slots=True)
+class _Within:
+    """Swaps the machine's context in and out. A generator would be slower."""
+
+    machine: Machine
+    context: Context
+
+    def __enter__(self) -> None:
+        self.machine.context, self.context = self.context, self.machine.context
+
+    def __exit__(self, *_: object) -> None:
+        self.machine.context = self.context
 
 
 def key_of(value: Value) -> object:

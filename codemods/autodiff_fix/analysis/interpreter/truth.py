@@ -74,10 +74,16 @@ def truth(machine: Machine, value: Value) -> Guard:
 
 
 def for_options(machine: Machine, value: Value, test: Callable[[Value], Guard]) -> Guard:
+    conditions = machine.conditions
+    verdicts = [(guard, test(option)) for guard, option in options_of(value)]
+    if len({verdict for _, verdict in verdicts}) == 1:
+        return conditions.bounded(verdicts[0][1])
     result = NEVER
-    for guard, option in options_of(value):
-        result = machine.conditions.either(result, machine.conditions.both(guard, test(option)))
-    return machine.conditions.bounded(result)
+    for guard, verdict in verdicts:
+        result = conditions.either(result, conditions.both(guard, verdict))
+        if conditions.is_intricate(result, 4):
+            break  # It gets a stand-in, so the rest need not be worked out.
+    return conditions.bounded(result)
 
 
 def boolean(machine: Machine, guard: Guard, site: Site, *operands: Value) -> Value:
