@@ -35,6 +35,7 @@ def run_file(machine: Machine, file: File) -> list[Run]:
 def _new_run(machine: Machine, runs: list[Run], *, is_open: bool) -> Iterator[Run]:
     machine.run, machine.guard, machine.steps = Run(is_open), ALWAYS, 0
     machine.entry_lines = 0 if is_open else len(machine.script.source.lines)
+    machine.idle_calls.clear()
     runs.append(machine.run)
     yield machine.run
     machine.guard = ALWAYS

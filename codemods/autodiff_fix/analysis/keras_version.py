@@ -9,8 +9,13 @@ from autodiff_fix.analysis.syntax import File
 from autodiff_fix.sources.project import Project
 from autodiff_fix.sources.settings import Settings
 
-_KERAS_2_IMPORT = re.compile(
-    r"(import|from)\s+tf_keras|TF_USE_LEGACY_KERAS|optimizers\.legacy|tensorflow\.python\.keras"
+# Apart, since a pattern that starts with plain text is far quicker to search for.
+_KERAS_2_IMPORTS = (
+    re.compile(r"import\s+tf_keras"),
+    re.compile(r"from\s+tf_keras"),
+    re.compile(r"TF_USE_LEGACY_KERAS"),
+    re.compile(r"optimizers\.legacy"),
+    re.compile(r"tensorflow\.python\.keras"),
 )
 _PIN = re.compile(
     rb"""(?im)(?:^|["'\s])(tensorflow(?:[-_](?:cpu|gpu|macos))?|keras)(?:\[[\w,-]*\])?"""
@@ -21,7 +26,7 @@ _FIRST_WITH_KERAS_3 = {b"keras": (3, 0), b"tensorflow": (2, 16)}
 
 
 def keras_version(project: Project, files: Sequence[File], settings: Settings) -> int:
-    if any(_KERAS_2_IMPORT.search(file.source.text) for file in files):
+    if any(pattern.search(file.source.text) for file in files for pattern in _KERAS_2_IMPORTS):
         return 2
     directories = [each for each in files[0].path.parents if each.is_relative_to(project.root)]
     for path in (directory / name for directory in directories for name in _PIN_FILES):

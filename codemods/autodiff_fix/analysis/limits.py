@@ -15,6 +15,8 @@ REFUSAL_STEPS = 500_000
 REFUSAL_STEPS_PER_LINE = 200
 # A package with more modules than this is a library.
 MODULES_IN_A_PROGRAM = 40
+# A library's helper that touched no model or gradient this many times is not followed again.
+IDLE_CALLS = 6
 # A library's file gets a glance first, and a full analysis only if that finds something.
 CALLS_ELSEWHERE_AT_A_GLANCE = 8
 # How much of modules that use no autodiff is read for one file.
@@ -27,6 +29,7 @@ RECURSION_DEPTH = 3
 LOOPS_RUN_TWICE = 5
 UNROLLED_ITEMS = 6
 ALTERNATIVES = 8
+ITEMS_TOLD_APART = 16
 CONDITION_SIZE = 24
 CONDITION_STEPS = 1_000_000
 

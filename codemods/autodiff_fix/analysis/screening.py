@@ -10,16 +10,19 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from autodiff_fix.analysis.layout import Header, Layout, line_before
 
 _WORD = re.compile(rb"[A-Za-z_\x80-\xff][\w\x80-\xff]*")
+_NAME = re.compile(rb"\.?[A-Za-z_\x80-\xff][\w\x80-\xff]*")
+_PARAMETER = re.compile(rb"[(,]\s*(\w+)")
 _PROSE = re.compile(rb'\n[ \t]*#[^\n]*|"""[^"]*(?:"(?!"")[^"]*)*"""')
 _LOOP = re.compile(rb"\b(?:for|while)\b")
 # What stands before the first `=` of a line, and before a later one.
 _FIRST_TARGETS = re.compile(rb"\n([^\n=]*)=(?<![<>!]=)(?!=)")
 _LATER_TARGETS = re.compile(rb"[=;:] ([^\s=;:(]+) ?[-+*/]?=(?<![<>!]=)(?!=)")
-_TARGET = re.compile(rb"(\.?)([\w\x80-\xff]+)(?![\w\x80-\xff.])(\[?)")
+_TARGET = re.compile(rb"(\.?[\w\x80-\xff]+)(?![\w\x80-\xff.])(\[?)")
 _BINDS = re.compile(rb"for ([^\n]*?) in\b|(?:global|nonlocal) ([^\n]*)")
 _MUTATES = re.compile(rb"\.(?:append|appendleft|extend|insert|add|update|setdefault|pop)\(")
 _SETS = re.compile(rb"setattr\(([^\n]*)")
@@ -35,11 +38,21 @@ _TAKES_ARGUMENTS = re.compile(rb"\s*def \w+\((?!\s*(?:self\s*,?\s*)?\))")
 _RUN_UNNAMED = (b"call", b"__call__")
 
 
+class _Reading(NamedTuple):
+    """What the text of a definition shows."""
+
+    # It may make variables, or let a tensor out.
+    has_effects: bool
+    # Attributes, each with its dot, and variables that may not be its own.
+    outer_names: set[bytes]
+    uses: list[Header]
+
+
 class Screen:
     def __init__(self, layout: Layout) -> None:
         self._layout, self._data = layout, layout.data
         self._texts: dict[int, bytes] = {}
-        self._verdicts: dict[int, tuple[bool, set[bytes]]] = {}
+        self._readings: dict[int, _Reading] = {}
         self._rebound: dict[int, set[bytes]] = {}
 
     def repeated(self, offsets: Iterable[int]) -> list[int]:
@@ -60,29 +73,29 @@ class Screen:
         roots = self._traced_at(offset, functions)
         if roots is None:
             return True
-        if any(map(self._may_get_models, roots)):
+        if not self._data.startswith(b".fit", offset) and any(map(self._may_get_models, roots)):
             return True
-        scopes = [None, *(each for root in roots for each in root.around if not each.is_class)]
-        rebound = {name for scope in scopes for name in self._rebound_in(scope)}
+        scopes = {None, *(h for root in roots for h in (*root.around, root) if not h.is_class)}
+        changing = self._changed.union(*map(self._rebound_in, scopes))
         pending, seen = [*roots, *self._handed_to(roots), *self._named(_RUN_UNNAMED)], set()
         while pending:
             header = pending.pop()
             if header.start not in seen:
                 seen.add(header.start)
-                has_effects, words = self._read(header)
-                if has_effects or not words.isdisjoint(rebound):
+                reading = self._read(header)
+                if reading.has_effects or not reading.outer_names.isdisjoint(changing):
                     return True
-                pending += self._named_from(header, words)
+                pending += reading.uses
         return False
 
     def _may_get_models(self, traced: Header) -> bool:
         """Whether it takes arguments, and the code that can call it makes Keras objects."""
         if not _TAKES_ARGUMENTS.match(self._text(traced)) or not self._has_models:
             return False
-        outer = next((each for each in traced.around if not each.is_class), None)
-        if outer is None or len(self._layout.mentions(outer.name)) > 1:
+        outer = next((each for each in traced.around if not each.is_class), traced)
+        if outer.name in _RUN_UNNAMED or len(self._layout.mentions(outer.name)) > 1:
             return True
-        near = [outer, *self._named_from(outer, set(_WORD.findall(self._text(outer))))]
+        near = [outer, *self._read(outer).uses]
         return any(self._makes_models(self._text(each)) for each in near)
 
     def _traced_at(self, offset: int, functions: list[Header]) -> list[Header] | None:
@@ -113,20 +126,24 @@ class Screen:
         given = b" ".join(self._data[each : each + 200].partition(b")\n")[0] for each in calls)
         return [each for each in self._named(set(_WORD.findall(given))) if not each.is_class]
 
-    def _read(self, header: Header) -> tuple[bool, set[bytes]]:
-        """Whether it may make variables, let a tensor out or read what changes; and its words."""
-        if header.start not in self._verdicts:
+    def _read(self, header: Header) -> _Reading:
+        if header.start not in self._readings:
             text = self._text(header)
-            words = set(_WORD.findall(text))
-            has_effects = (
-                not words.isdisjoint(_MAKES_VARIABLES | _ESCAPES)
+            names, targets = set(_NAME.findall(text)), _targets(text)
+            words = {name.lstrip(b".") for name in names}
+            own = {name for name, item in targets if not item and not name.startswith(b".")}
+            changed = {name for name, item in targets if item or name.startswith(b".")}
+            has_effects = bool(
+                words & (_MAKES_VARIABLES | _ESCAPES)
+                or changed
+                or _MUTATES.search(text)
                 or (self._has_models and self._makes_models(text))
-                or _MUTATES.search(text) is not None
-                or any(dot or item for dot, _, item in _targets(text))
-                or not words.isdisjoint(self._changed_attributes)
             )
-            self._verdicts[header.start] = has_effects, words
-        return self._verdicts[header.start]
+            if not (b"lambda" in words or self._children[header.start]):
+                names -= own | set(_PARAMETER.findall(text.partition(b":\n")[0]))
+            uses = self._named_from(header, words)
+            self._readings[header.start] = _Reading(has_effects, names, uses)
+        return self._readings[header.start]
 
     @cached_property
     def _has_models(self) -> bool:
@@ -149,17 +166,17 @@ class Screen:
         ]
 
     @cached_property
-    def _changed_attributes(self) -> set[bytes]:
+    def _changed(self) -> set[bytes]:
         """Attributes, containers and outer variables that are changed outside `__init__`."""
         text = _code(self._data)
         for header in self._named([b"__init__"]):
             text = text.replace(self._text(header), b"", 1)
-        names = {name for dot, name, item in _targets(text) if dot or item}
-        names.update(_WORD.findall(b" ".join(_SETS.findall(text))))
+        names = {name for name, item in _targets(text) if item or name.startswith(b".")}
+        names.update(b"." + word for word in _WORD.findall(b" ".join(_SETS.findall(text))))
         names.update(_WORD.findall(b" ".join(each for _, each in _BINDS.findall(text))))
         for match in _MUTATES.finditer(text):
-            names.update(_WORD.findall(line_before(text, match.start()))[-1:])
-        return names - {b"self"}
+            names.update(_NAME.findall(line_before(text, match.start()))[-1:])
+        return names
 
     def _rebound_in(self, scope: Header | None) -> set[bytes]:
         """The variables that a function, or the top level, may bind more than once."""
@@ -170,7 +187,7 @@ class Screen:
                 text = text.replace(self._text(inner), b"", 1)
             loop = _LOOP.search(text)
             repeated = text + (text[loop.start() :] if loop else b"")
-            counts = Counter(name for _, name, _ in _targets(repeated))
+            counts = Counter(name for name, _ in _targets(repeated) if name[:1] != b".")
             counts.update(_WORD.findall(b" ".join(each for each, _ in _BINDS.findall(repeated))))
             if scope:
                 counts.update(set(_WORD.findall(text.partition(b":\n")[0])))
@@ -215,7 +232,7 @@ def _code(text: bytes) -> bytes:
     return _PROSE.sub(b"", text)
 
 
-def _targets(text: bytes) -> list[tuple[bytes, bytes, bytes]]:
-    """Each name that is assigned, with the `.` before it and the `[` after it, if any."""
+def _targets(text: bytes) -> list[tuple[bytes, bytes]]:
+    """Each name that is assigned, with its dot, and the `[` after it if there is one."""
     first = (each for each in _FIRST_TARGETS.findall(text) if each.count(b"(") == each.count(b")"))
     return _TARGET.findall(b" ".join([*first, *_LATER_TARGETS.findall(text)]))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -25,15 +26,44 @@ class File:
         self.source = source
         self.path: Path = source.path
         self.tree = source.parse()
+        self._parents: dict[ast.AST, ast.AST] = {}
+
+    def parent_of(self, node: ast.AST) -> ast.AST | None:
+        if node not in self._parents and node is not self.tree:
+            if line := getattr(node, "lineno", None):
+                self._note_parents_near(line, self.tree)
+            if node not in self._parents and not isinstance(node, ast.stmt):
+                self._note_parents_under(self.tree)
+        return self._parents.get(node)
+
+    def _note_parents_near(self, line: int, outer: ast.Module | ast.ClassDef) -> None:
+        """Most questions are about a few functions of a long file."""
+        position = bisect_left(outer.body, line, key=lambda each: line_range(each)[1])
+        while position < len(outer.body) and line_range(outer.body[position])[0] <= line:
+            statement = outer.body[position]
+            self._parents[statement] = outer
+            if isinstance(statement, ast.ClassDef) and line >= statement.lineno:
+                self._note_parents_near(line, statement)
+            else:
+                self._note_parents_under(statement)
+            position += 1
+
+    def _note_parents_under(self, root: ast.AST) -> None:
+        pending = [root]
+        while pending:
+            node = pending.pop()
+            for child in ast.iter_child_nodes(node):
+                self._parents[child] = node
+                pending.append(child)
 
     @cached_property
-    def parents(self) -> dict[ast.AST, ast.AST]:
-        return {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(self.tree))
 
     @cached_property
     def _mentions(self) -> dict[str, list[ast.Name | ast.Attribute]]:
         index: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
-        for node in self.parents:
+        for node in self._nodes:
             if isinstance(node, ast.Name):
                 index[node.id].append(node)
             elif isinstance(node, ast.Attribute):
@@ -44,7 +74,7 @@ class File:
     def defined_names(self) -> frozenset[str]:
         """The names that imports, `def` and `class` bind, anywhere in the file."""
         kinds = (ast.alias, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-        named = (node for node in self.parents if isinstance(node, kinds))
+        named = (node for node in self._nodes if isinstance(node, kinds))
         return frozenset(getattr(n, "asname", None) or n.name.partition(".")[0] for n in named)
 
     def names(self, name: str) -> list[Site]:
@@ -117,14 +147,14 @@ class Site:
 
     @property
     def parent(self) -> Site:
-        return Site(self.file, self.file.parents.get(self.node, self.file.tree))
+        return Site(self.file, self.file.parent_of(self.node) or self.file.tree)
 
     def ancestors(self) -> Iterator[Site]:
         """This node and those around it, innermost first."""
         node: ast.AST | None = self.node
         while node is not None:
             yield Site(self.file, node)
-            node = self.file.parents.get(node)
+            node = self.file.parent_of(node)
 
     def is_inside(self, other: Site) -> bool:
         return any(site.node is other.node for site in self.ancestors())

@@ -164,6 +164,10 @@ def _reason_not_to_follow(machine: Machine, function: Function) -> str | None:
         machine.calls_elsewhere += not is_cold
         if is_cold or machine.calls_elsewhere > limits.CALLS_ELSEWHERE_AT_A_GLANCE:
             return "it is in another file of a library"
+    if machine.idle_calls[function.node] >= limits.IDLE_CALLS and (
+        machine.is_in_background if is_cold else machine.is_glance and machine.is_tired
+    ):
+        return "its earlier calls had no bearing on autodiff"
     repeats = sum(
         1 for each in frame.stack() if each.function and each.function.node is function.node
     )
@@ -199,7 +203,7 @@ def _run(
     frame.started, frame.consumer = machine.clock, consumer
     machine.run.frames.append(frame)
     machine.entered.add(function.node)
-    trace = machine.context.trace
+    trace, activity = machine.context.trace, machine.activity
     if trace and trace.frame is None:
         trace.frame = frame
     with machine.within(machine.context._replace(frame=frame, inner_scope=None)):
@@ -210,6 +214,8 @@ def _run(
         else:
             value = NONE
             statements.execute_block(machine, function.node.body)
+    is_idle = machine.activity == activity
+    machine.idle_calls[function.node] = machine.idle_calls[function.node] + 1 if is_idle else 0
     conditions = machine.conditions
     frame.returns.append((machine.guard, value))
     for guard, _ in frame.returns:

@@ -71,6 +71,9 @@ def _over_items(machine: Machine, items: Items, site: Site, body: Consumer) -> b
     if len(entries) > limits.UNROLLED_ITEMS and all(isinstance(e, Const) for _, e in entries):
         twice(machine, site, lambda: body(machine.number(site)))
         return False
+    if len(entries) > 2 and not items.exact and (machine.is_tired or machine.is_in_background):
+        machine.lose_track(site, "this loop was followed for two items only")
+        entries = entries[0], entries[-1]
     if len(entries) == 1 and not items.exact:
         # The other items may share any part of the one that is known.
         def lookalike(node: Node) -> Node:
@@ -92,16 +95,20 @@ def twice(
     def rounds() -> Iterator[tuple[int, Callable[[], object]]]:
         activity = machine.activity
         yield ALWAYS, body
-        is_deep = len(machine.context.rounds) > limits.LOOPS_RUN_TWICE
-        if machine.activity != activity and (
-            is_deep or machine.steps > limits.ONE_ROUND_FACTOR * machine.budget
-        ):
+        if machine.activity != activity and not _can_afford_second_round(machine):
             machine.lose_track(site, "this loop was followed for one round only")
         elif machine.activity != activity or not (machine.context.rounds or machine.is_tired):
             yield ALWAYS, body
 
     in_graph = on_tensor and machine.context.trace is not None
     _rounds(machine, Loop(site, machine.context.frame, machine.clock, on_tensor=in_graph), rounds())
+
+
+def _can_afford_second_round(machine: Machine) -> bool:
+    rounds = machine.context.rounds
+    # In a later round of an outer loop, this one has been seen going round before.
+    factor = 1 if any(each.number for each in rounds) else limits.ONE_ROUND_FACTOR
+    return len(rounds) <= limits.LOOPS_RUN_TWICE and machine.steps <= factor * machine.budget
 
 
 def _rounds(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -105,6 +105,8 @@ class Machine:
         # The first object of each class that the top level of a script makes.
         self.instances: dict[Class, Instance] = {}
         self.entered: set[ast.AST] = set()
+        # How many calls in a row of each function, in this run, added nothing to `activity`.
+        self.idle_calls: Counter[ast.AST] = Counter()
         self.callees: dict[ast.AST, list[Value]] = defaultdict(list)
         # Expressions that gave something other than one tensor with a history.
         self.plain_reads: set[ast.AST] = set()
@@ -168,6 +170,12 @@ class Machine:
     @property
     def is_tired(self) -> bool:
         return self.steps > self.budget
+
+    @property
+    def is_in_background(self) -> bool:
+        """In a library's function that cannot lead to autodiff, and that another such called."""
+        frame = self.context.frame
+        return frame.cold_depth > 1 and self.imports.is_in_library(frame.file.path)
 
     def check_effort(self) -> None:
         if self.steps > limits.REFUSAL_STEPS + limits.REFUSAL_STEPS_PER_LINE * self.entry_lines:
@@ -260,6 +268,9 @@ class Machine:
 
     def any_of(self, values: Sequence[Value], key: object, site: Site) -> Value:
         """One of the values, the same one each time for the same key."""
+        if len(values) > limits.ITEMS_TOLD_APART:
+            perhaps = self.conditions.fresh(self.conditions.arbitrary)
+            values = list(self._condense(dict.fromkeys(values, perhaps), site))
         guards = self._arbitrary(len(values), self.memo.setdefault(("any", key), []))
         return self.choose(zip(guards, values, strict=True), site)
 
