@@ -3,56 +3,98 @@
 from __future__ import annotations
 
 import ast
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.facts import Facts, Reach
+from autodiff_fix.analysis.imports import imports_of
+from autodiff_fix.analysis.layout import Layout
 from autodiff_fix.analysis.relevance import relevance_of
-from autodiff_fix.analysis.syntax import Definition, File, names_written
+from autodiff_fix.analysis.syntax import Definition, File, line_range, names_written
 from autodiff_fix.changes import Span
 from autodiff_fix.sources.errors import SourceError
 
+_CALLED_UNNAMED = {"__init__", "forward", "call"}
 
-def with_callers(facts: Facts, places: Iterable[Span]) -> list[File]:
-    """The entries so far, after the files that import one of the places and name what is there."""
+
+def with_callers(facts: Facts, places: Iterable[Span]) -> Reach:
+    """The reach so far, and the files that import one of the places and name what is there."""
     lines: dict[Path, set[int]] = defaultdict(set)
     for place in places:
         lines[place.path].add(place.line)
-    project, relevance = facts.project, relevance_of(facts.project)
-    known = {file.path for file in facts.entries}
-    wanted = {
-        file.path: [name.encode() for name in _names_around(file, lines[file.path])]
-        for file in facts.files
-        if file.path in lines and not file.source.is_notebook
-    }
-    callers = []
-    for module, names in wanted.items():
-        for path in relevance.importers_of(module) if names else ():
-            data = project.data(path) if path not in known else None
-            if data and any(name in data for name in names):
+    project, reach = facts.project, facts.reach
+    callers: dict[Path, File] = {}
+    bystanders = {file.path: file for file in reach.bystanders}
+    unreadable = list(reach.unreadable)
+    known = {*unreadable, *(file.path for file in reach.entries)}
+    for file in facts.files:
+        if file.path not in lines or file.source.is_notebook:
+            continue
+        for path, is_run in _users_of(facts, file, sorted(lines[file.path])):
+            if path in known:
+                continue
+            try:
+                user = bystanders.pop(path, None) or File(project.load(path))
+            except SourceError:
+                unreadable.append(path)
                 known.add(path)
-                try:
-                    callers.append(File(project.load(path)))
-                except SourceError:
-                    facts.unreadable_callers.append(path)
+                continue
+            (callers if is_run or path in callers else bystanders)[path] = user
     # Importers come first, so that their calls are seen before a function is run on its own.
-    return [*callers, *facts.entries]
+    return Reach(
+        (*callers.values(), *reach.entries),
+        tuple(file for _, file in sorted(bystanders.items())),
+        tuple(unreadable),
+    )
 
 
-def _names_around(file: File, lines: set[int]) -> Iterator[str]:
-    for statement in file.tree.body:
-        first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
-        if not lines.isdisjoint(range(first, (statement.end_lineno or first) + 1)):
-            if isinstance(statement, Definition | ast.ClassDef):
-                yield statement.name
-                yield from (
-                    m.name
-                    for m in statement.body
-                    if isinstance(m, Definition)
-                    and m.lineno <= max(lines)
-                    and (m.end_lineno or 0) >= min(lines)
-                    and m.name not in ("__init__", "forward", "call")
-                )
-            else:
-                yield from names_written(statement)
+def _users_of(facts: Facts, file: File, lines: list[int]) -> Iterator[tuple[Path, bool]]:
+    """Each importer that names what is on those lines, and whether it is to be run."""
+    statements = [each for each in file.tree.body if _holds_any(each, lines)]
+    names = {name.encode() for each in statements for name in _names_bound(each)}
+    if not names:
+        return
+    around = {name for each in statements for name in _methods_around(each, lines)}
+    methods = {name.encode() for name in around - _CALLED_UNNAMED}
+    project, imports = facts.project, imports_of(facts.project)
+    importers = relevance_of(project).importers_of(file.path)
+    texts = {path: project.data(path) or b"" for path in importers}
+    users = [path for path in importers if any(name in texts[path] for name in names | methods)]
+    # Half of a library may have a `fit`. Only those parts are run that can get such an object.
+    holders = _holders(texts, names) if any(map(imports.is_in_library, users)) else set()
+    for path in users:
+        yield path, path in holders or not imports.is_in_library(path)
+
+
+def _holders(texts: dict[Path, bytes], names: set[bytes]) -> set[Path]:
+    """The files that use one of the names, or a function or class that uses one, and so on."""
+    layouts = {path: Layout(text) for path, text in texts.items()}
+    found, seen, pending = set(), set(names), list(names)
+    while pending:
+        name = pending.pop()
+        for path, layout in layouts.items():
+            for offset in layout.mentions(name):
+                found.add(path)
+                for carrier in set(layout.names_bound_at(offset)) - seen:
+                    seen.add(carrier)
+                    pending.append(carrier)
+    return found
+
+
+def _holds_any(node: ast.stmt, lines: list[int]) -> bool:
+    first, last = line_range(node)
+    return bisect_left(lines, first) < bisect_right(lines, last)
+
+
+def _names_bound(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, Definition | ast.ClassDef):
+        return {statement.name}
+    return names_written(statement)
+
+
+def _methods_around(statement: ast.stmt, lines: list[int]) -> Iterator[str]:
+    for member in statement.body if isinstance(statement, Definition | ast.ClassDef) else ():
+        if isinstance(member, Definition) and _holds_any(member, lines):
+            yield member.name

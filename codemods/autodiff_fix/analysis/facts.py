@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
 from pathlib import Path
-from typing import TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 from autodiff_fix.analysis.entries import run_file
 from autodiff_fix.analysis.events import Run
@@ -32,25 +32,31 @@ from autodiff_fix.sources.settings import Settings
 T = TypeVar("T")
 
 
+class Reach(NamedTuple):
+    """The files that an analysis takes in, besides those that it imports."""
+
+    entries: tuple[File, ...]
+    # These are not run, but their mentions of a name count as uses that were not followed.
+    bystanders: tuple[File, ...] = ()
+    # Callers that cannot be parsed.
+    unreadable: tuple[Path, ...] = ()
+
+
 class Facts:
     def __init__(
-        self,
-        project: Project,
-        entries: Sequence[File],
-        settings: Settings,
-        *,
-        is_glance: bool = False,
+        self, project: Project, reach: Reach, settings: Settings, *, is_glance: bool = False
     ) -> None:
+        entries = reach.entries
         self._machine = machine = Machine(project, entries[0], is_glance=is_glance)
-        machine.files.update((file.path, file) for file in entries)
-        self.project, self.settings, self.entries = project, settings, entries
+        machine.files.update((file.path, file) for file in (*entries, *reach.bystanders))
+        self.project, self.settings, self.reach = project, settings, reach
         self.runs: list[Run] = [run for file in entries for run in run_file(machine, file)]
         # What imported modules do at their top level: for context, not for findings.
         self.all_runs = [*machine.imported, *self.runs]
         self.conditions = machine.conditions
         self.blind_spots = machine.blind_spots
         self.plain_reads = machine.plain_reads
-        self.unreadable_callers: list[Path] = []
+        self.unreadable_callers = reach.unreadable
         self.derived: dict[object, object] = {}
 
     @cached_property

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 _DEFINITIONS = (re.compile(rb"def +([\w\x80-\xff]+)"), re.compile(rb"class +([\w\x80-\xff]+)"))
 _LOOP = re.compile(rb"^[ \t]*(?:async +)?(?:for|while)\b", re.MULTILINE)
+_ALIAS = re.compile(rb"\w+[ \t]+as[ \t]+(\w+)")
+_TARGET = re.compile(rb"[ \t]*(\w+)[ \t]*[:=]")
 _PROSE = re.compile(rb"#|`|>>>")
 _WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _OPENERS, _CLOSERS = (b"(", b"[", b"{"), (b")", b"]", b"}")
@@ -69,6 +71,15 @@ class Layout:
         if is_decorator or text.startswith((b"def ", b"async def ")):
             return [*nearest.around, nearest]
         return [each for each in (*nearest.around, nearest) if each.indent < len(line) - len(text)]
+
+    def names_bound_at(self, offset: int) -> list[bytes]:
+        """The top-level definition or variable that holds the word there, or its alias."""
+        if alias := _ALIAS.match(self.data, offset):
+            return [alias[1]]
+        if owners := self.owners(offset):
+            return [owners[0].name]
+        target = _TARGET.match(line_before(self.data, offset))
+        return [target[1]] if target else []
 
     def is_in_loop(self, offset: int, since: int) -> bool:
         """Whether a loop that starts after `since` is around the place."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from autodiff_fix.pipeline.records import paths_named
-from autodiff_fix.pipeline.stack import on_large_stack
+from autodiff_fix.pipeline.stack import collect_young_garbage, on_large_stack
 from autodiff_fix.pipeline.targets import Entry, Scope
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.project import Project
@@ -47,6 +47,7 @@ class Examiner:
         return {index: outcome for index, outcome in outcomes.items() if outcome is not None}
 
     def _guarded(self, entry: Entry) -> Outcome | None:
+        collect_young_garbage()
         try:
             return self._examine(entry)
         except Exception as error:

@@ -59,14 +59,14 @@ def examine(path: Path, project: Project, settings: Settings) -> Examination:
     A library's file gets a glance first. What that finds counts only if the full analysis agrees.
     """
     from autodiff_fix.analysis.callers import with_callers
-    from autodiff_fix.analysis.facts import Facts
+    from autodiff_fix.analysis.facts import Facts, Reach
     from autodiff_fix.analysis.imports import imports_of
     from autodiff_fix.analysis.syntax import File
 
-    entries = [File(project.load(path))]
+    reach = Reach((File(project.load(path)),))
     is_glance = imports_of(project).is_in_library(path)
     while True:
-        facts = Facts(project, entries, settings, is_glance=is_glance)
+        facts = Facts(project, reach, settings, is_glance=is_glance)
         found: dict[object, Finding] = {}
         for rule in catalogue().values():
             for finding in rule.check(facts):
@@ -76,7 +76,7 @@ def examine(path: Path, project: Project, settings: Settings) -> Examination:
             continue
         places = [span for f in found.values() for span in (f.at, *(note.at for note in f.notes))]
         wider = with_callers(facts, places)
-        if len(wider) == len(entries):
+        if wider == reach:
             spots = (BlindSpot(site.heading, why) for site, why in facts.blind_spots.items())
             return Examination(tuple(found.values()), tuple(sorted(spots)))
-        entries = wider
+        reach = wider

@@ -73,6 +73,7 @@ def _over_items(machine: Machine, items: Items, site: Site, body: Consumer) -> b
         return False
     if len(entries) > 2 and not items.exact and (machine.is_tired or machine.is_in_background):
         machine.lose_track(site, "this loop was followed for two items only")
+        machine.run.skipped.append(site)
         entries = entries[0], entries[-1]
     if len(entries) == 1 and not items.exact:
         # The other items may share any part of the one that is known.
