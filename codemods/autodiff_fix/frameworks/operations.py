@@ -20,6 +20,9 @@ REARRANGEMENTS = words("""
 # A second backward pass through these raises nothing, since they keep no tensor for it.
 SAVES_NOTHING = SUMS | REARRANGEMENTS
 
+# These keep their result, and not their input.
+SAVES_RESULT = words("exp sigmoid tanh relu sqrt softmax log_softmax")
+
 NOT_DIFFERENTIABLE = words("""
     argmax argmin argsort argwhere nonzero long int bool byte short eq ne lt le gt ge equal
     not_equal less less_equal greater greater_equal isnan isinf isfinite is_nan is_finite any all
@@ -28,6 +31,11 @@ NOT_DIFFERENTIABLE = words("""
     new_zeros new_ones new_empty new_full new indices shape size rank sequence_mask
 """)
 
+# TensorFlow operations that take a scalar tensor wherever they take a float.
+TAKE_SCALAR_TENSORS = words("""
+    multiply divide add subtract pow maximum minimum clip_by_norm clip_by_value
+    clip_by_global_norm dropout normal
+""")
 PICKS = words("argmax argmin argsort")
 RETURNS_SEVERAL = words("split chunk unbind unstack sort svd qr eig eigh moments var_mean std_mean")
 RETURNS_INDICES = words("topk top_k mode kthvalue")

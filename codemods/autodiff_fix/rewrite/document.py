@@ -38,7 +38,7 @@ class Document:
     @cached_property
     def _by_line(self) -> dict[int, list[ast.AST]]:
         index: dict[int, list[ast.AST]] = {}
-        for node in self.file.parents:
+        for node in ast.walk(self.file.tree):
             index.setdefault(getattr(node, "lineno", 0), []).append(node)
         return index
 
@@ -66,7 +66,7 @@ class Document:
 
     @cached_property
     def indent_unit(self) -> str:
-        for node in self.file.parents:
+        for node in ast.walk(self.file.tree):
             body = getattr(node, "body", None)
             if (
                 isinstance(node, ast.stmt)
@@ -80,7 +80,9 @@ class Document:
 
     @cached_property
     def lines_inside_strings(self) -> set[int]:
-        strings = (n for n in self.file.parents if isinstance(n, ast.Constant | ast.JoinedStr))
+        strings = (
+            n for n in ast.walk(self.file.tree) if isinstance(n, ast.Constant | ast.JoinedStr)
+        )
         return {line for n in strings for line in range(n.lineno + 1, (n.end_lineno or 0) + 1)}
 
 

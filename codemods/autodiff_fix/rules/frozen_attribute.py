@@ -13,9 +13,10 @@ new learning rate or loss weight afterwards raises nothing and changes nothing.
 +    self.lr.assign(self.lr * 0.5)
 ```
 
-The variable takes the type of the tensors that it is combined with. Eager code that prints or keeps
-the value gets `float(...)`. Where eager code compares it, the variable is `float64` and is cast in
-the trace, so that no threshold moves.
+An entry of a dict or a dataclass is converted right after its owner is made. The variable takes the
+type of the tensors that it is combined with. Eager code that prints or keeps the value gets
+`float(...)`. Where eager code compares it, the variable is `float64` and is cast in the trace, so
+that no threshold moves.
 
 Fix safety: safe for a number that the trace only computes with, since a value assigned after
 tracing was meant to take effect. It changes the results, and may add a variable to a checkpoint.

@@ -27,8 +27,8 @@ from autodiff_fix.analysis.context import Loop, loop_between
 from autodiff_fix.analysis.events import Enter
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site, argument, is_true
-from autodiff_fix.analysis.tensorflow.coverage import forgotten_by
-from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site
+from autodiff_fix.analysis.tensorflow.coverage import forgotten_by, gaps_in
+from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site, outdated
 from autodiff_fix.changes import Change, Insert, RemoveArgument, Replace, Side
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes
@@ -42,6 +42,11 @@ def check(facts: Facts) -> Iterator[Finding]:
         flag = argument(site.node, 0, "persistent")
         if flag is None or not is_true(flag) or not any(life.queries for life in lives):
             continue
+        if any(
+            outdated(facts, life) or not gaps_in(facts).keys().isdisjoint(life.queries)
+            for life in lives
+        ):
+            continue  # Its gradients are wrong, and that comes first.
         finding = _growing(facts, lives)
         if not any(life.escapes for life in lives) and not _is_imported(facts, lives[0]):
             finding = finding or _needless(site, site.at(flag), lives) or _kept(facts, site, lives)
@@ -98,7 +103,7 @@ def _needless(site: Site, flag: Site, lives: list[Life]) -> Finding | None:
     life, uses = lives[0], lives[0].uses
     if uses is None or not all(_is_asked_once(each) for each in lives):
         return None
-    seen = {event.site.node for event in (*life.queries, *life.watches)}
+    seen = {event.site.node for each in lives for event in (*each.queries, *each.watches)}
     if not all(
         use.parent.parent.node in seen or isinstance(use.parent.node, ast.Delete) for use in uses
     ):

@@ -28,11 +28,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autodiff_fix.analysis.events import Escape
+from autodiff_fix.analysis.events import Escape, Overwrite, Query
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.tensorflow.coverage import gaps_in
-from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site, update_between
+from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site, outdated, update_between
 from autodiff_fix.analysis.values import contents
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes
@@ -48,6 +48,20 @@ def check(facts: Facts) -> Iterator[Finding]:
         life = next((each for each in lives if each.tape.persistent is False and each.reuse), None)
         if life:
             yield _finding(facts, site, life, lives)
+        elif found := next(filter(None, (outdated(facts, each) for each in lives)), None):
+            yield _outdated(lives[0], *found)
+
+
+def _outdated(life: Life, query: Query, update: Overwrite) -> Finding:
+    return Finding(
+        rule=RULE,
+        at=query.site.span,
+        message=f"`{life.name}` is asked again about weights that have changed",
+        why="it was recorded once, so each round silently applies the first round's gradient.",
+        label="the same gradient each time",
+        notes=(Note(update.site.span, "the weights change, and the recording does not"),),
+        advice=f"move the `with` block of `{life.name}` into the loop",
+    )
 
 
 def _finding(facts: Facts, site: Site, life: Life, lives: list[Life]) -> Finding:
@@ -59,7 +73,7 @@ def _finding(facts: Facts, site: Site, life: Life, lives: list[Life]) -> Finding
         notes.append(Note(earlier.span, "this uses it up"))
     why = "a tape lets go of what it recorded when it is first asked."
     if first is second:
-        why = "without pfor, a Jacobian asks the tape once for each element."
+        why = "without pfor, or in chunks, a Jacobian asks the tape many times."
     elif not facts.conditions.compatible(first.guard, second.guard):
         why = "the condition is a tensor, so `tf.function` traces both arms against the one tape."
     advice = f"record on a tape for each gradient, or make `{life.name}` persistent"

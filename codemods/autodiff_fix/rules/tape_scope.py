@@ -32,6 +32,7 @@ from collections.abc import Iterator
 
 from autodiff_fix.analysis.events import Watch
 from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import last_name
 from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in
 from autodiff_fix.analysis.tensorflow.tapes import Life, lives_in
 from autodiff_fix.analysis.values import Model, Op
@@ -116,7 +117,7 @@ def _finding(facts: Facts, gap: Gap) -> Finding:
 
 
 def _has_keras_weights(watch: Watch) -> bool:
-    origins = [node.origin for node in watch.watched]
+    origins = [n.origin for n in watch.watched if last_name(n.origin.site.node) != "value"]
     return any(
         o.op in (Op.WEIGHTS, Op.WEIGHT) and isinstance(o.holder, Model) and o.holder.is_keras
         for o in origins

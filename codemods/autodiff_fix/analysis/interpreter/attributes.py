@@ -189,8 +189,12 @@ def _of_node(machine: Machine, node: Node, name: str, site: Site) -> Value:
     if name in tensorflow.ALL_WEIGHTS - {"weights"} and not is_tensor:
         machine.emit(TreatedAsModel, site, subject=node.origin)
         return tensors.weights_of(machine, node.origin, site)
-    if name == "value" and node.origin.is_leaf:
-        return node
+    if name == "value" and (found := tensors.subject_of(node)):
+        return (
+            node
+            if node.origin.is_leaf
+            else tensors.weight_of(machine, found[0], site, partial=found[1])
+        )
     if is_tensor or (name in ("T", "mT") and has_history):
         return tensors.derive(machine, site, name, [node], saves=False)
     return part_of(machine, node, name, site)

@@ -8,6 +8,7 @@ from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import argument
 from autodiff_fix.analysis.values import (
     NONE,
+    Const,
     Cut,
     Kind,
     Mode,
@@ -87,7 +88,8 @@ def _asks_repeatedly(machine: Machine, name: str, given: Call) -> bool | None:
     in_chunks = given.named(tensorflow.JACOBIAN_ARGUMENTS, "parallel_iterations")
     if vectorised and in_chunks in (None, NONE) and not given.is_open:
         return False
-    is_sure = vectorised is False and machine.context.trace is None
+    is_chunked = isinstance(in_chunks, Const) and in_chunks != NONE
+    is_sure = (vectorised is False or is_chunked) and machine.context.trace is None
     return True if is_sure else None
 
 

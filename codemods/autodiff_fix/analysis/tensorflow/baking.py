@@ -72,7 +72,7 @@ def _baked_reads(run: Run) -> Iterator[Read]:
         trace = access.context.trace
         key = (access.owner, access.name, trace and trace.outermost)
         if isinstance(access, Write):
-            written.add(key)
+            written.update([] if _is_counted(access) else [key])
         elif (
             isinstance(access, Read)
             and key not in written

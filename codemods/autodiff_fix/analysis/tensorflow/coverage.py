@@ -192,16 +192,10 @@ def _blocked(
 
 
 def _unwatched(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
-    if life.watches:
-        watched = {node.origin for watch in life.watches for node in watch.watched}
-        if any(
-            is_unknown(node) or node.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(node)
-            for node in watched
-        ):
-            return []
-    else:
-        watched = set()
+    watched = {node.origin for watch in life.watches for node in watch.watched}
     watched -= {origin for origin in watched if _is_watched_too_late(life, origin, followed)}
+    if any(is_unknown(n) or n.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(n) for n in watched):
+        return []
     origins = {node.origin for node in followed}
     found = []
     for source in query.sources:
@@ -248,7 +242,9 @@ def forgotten_by(facts: Facts, life: Life, query: Query, since: Thing) -> Forgot
         if not is_new(node)
         and node in leads
         and life.has_recorded(node.origin)
-        and node.origin not in subjects
+        and (
+            node.origin not in subjects or any(parent in leads for _, parent in node.origin.parents)
+        )
         and not node.origin.is_leaf
         and node.origin.op not in (Op.WEIGHTS, Op.WEIGHT)
     ]

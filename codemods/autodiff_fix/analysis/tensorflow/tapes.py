@@ -6,6 +6,7 @@ import ast
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.conditions import Conditions
@@ -82,6 +83,13 @@ class Life:
             (e for e in later if isinstance(getattr(e.node, "ctx", None), ast.Store)), None
         )
         own = [e for e in later if rebinding is None or e.position < rebinding.position]
+        # A later binding that may not run leaves the name meaning either tape.
+        stores = [e for e in later if isinstance(getattr(e.node, "ctx", None), ast.Store)]
+        for mention in (e for e in later if e not in own and e not in stores):
+            if not any(
+                s.position < mention.position and mention.beside(s.statement) for s in stores
+            ):
+                return None
         has_earlier = any(e.position < binding.position and e.scope != scope for e in named)
         seen = {event.site.node for event in (*self.queries, *self.watches)}
         is_asked_elsewhere = any(e not in own and e.parent.parent.node in seen for e in named)
@@ -159,11 +167,14 @@ def lives_in(facts: Facts) -> list[Life]:
     for life in found:
         for query in life.queries:
             makers[query.site].add(life.tape.site)
+    alternatives = {
+        life.tape.site
+        for life in found
+        for query in life.queries
+        if query.context.frame is life.tape.context.frame and len(makers[query.site]) > 1
+    }
     for life in found:
-        own = (
-            query.site for query in life.queries if query.context.frame is life.tape.context.frame
-        )
-        life.is_alternative = any(len(makers[site]) > 1 for site in own)
+        life.is_alternative = life.tape.site in alternatives
     return found
 
 
@@ -224,4 +235,16 @@ def update_between(facts: Facts, life: Life, first: Query, second: Query) -> Ove
             families_of(facts).overlap(update.subject, each) for each in subjects
         ):
             return update
+    return None
+
+
+def outdated(facts: Facts, life: Life) -> tuple[Query, Overwrite] | None:
+    """A persistent tape's query that repeats itself while the weights move on."""
+    if not life.tape.persistent or life.reuse is None:
+        return None
+    for first, second in pairwise(life.queries):
+        is_same = [n.origin for _, n in first.targets] == [n.origin for _, n in second.targets]
+        is_renewed = any(first.time < each.time < second.time for each in life.enters)
+        if is_same and not is_renewed and (update := update_between(facts, life, first, second)):
+            return second, update
     return None

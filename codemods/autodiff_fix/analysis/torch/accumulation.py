@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.context import Loop, loop_between
@@ -60,57 +60,48 @@ def hoards_in(facts: Facts) -> Iterator[Hoard]:
 def _hoard(facts: Facts, run: Run, earlier: Access, store: Access) -> Hoard | None:
     weights, through = weights_of(facts), passes_through(facts)
     loop = loop_between(earlier, store)
-    values = [node for node in nodes_in(store.value) if weights.is_live(node)]
-    if loop is None or loop.unrolled or not values:
+    if loop is None or loop.unrolled or not _grows(facts, run, earlier, store, loop):
         return None
-    if any(read.subject is node.origin for read in run.all(GradientRead) for node in values):
-        return None  # It is kept for its `.grad`.
     now = store.context.round_of(loop)
 
-    def is_new(node: Node) -> bool:
-        return node.context.round_of(loop) == now
+    def is_sure(node: Node) -> bool:
+        is_new = node.context.round_of(loop) == now
+        return is_new and (not node.doubtful or weights.is_source(node))
 
-    if isinstance(store, Append):
-        emptied = (each for each in run.all(Delete) if each.owner is store.owner)
-        if getattr(store.owner, "bounded", False) or any(
-            e.context.round_of(loop) is not None for e in emptied
-        ):
-            return None
-    elif set(nodes_in(earlier.value)).isdisjoint(
-        upstream(
-            values,
-            lambda n: (
-                is_uncut(n) and not n.holder and is_linear(n, weights.is_live) | (n.op == "cat")
-            ),
-        )
+    behind = upstream(nodes_in(store.value), lambda node: is_uncut(node) and is_sure(node))
+    saved = [node for node in behind if is_sure(node) and node.saves and weights.is_live(node)]
+    passes = [each.event for node in saved for each in through.get(node, ())]
+    # A graph that a later pass needs is alive anyway, and one that is spent is of use to nobody.
+    if not saved or any(
+        each.context.round_of(loop) != now or each.retains is not False for each in passes
     ):
         return None
-    sure = upstream(
-        values,
-        lambda n: is_uncut(n) and is_new(n) and not (n.doubtful and not weights.is_source(n)),
-    )
-    saved = [
-        n
-        for n in sure
-        if is_new(n)
-        and n.saves
-        and weights.is_live(n)
-        and not (n.doubtful and not weights.is_source(n))
-    ]
-    passes = {each for node in saved for each in through.get(node, ())}
-    if not saved or not facts.conditions.go_together(earlier.guard, store.guard):
+    if saved[0] not in through and _may_be_used_unseen(facts, run, store):
         return None
-    if passes:
-        is_spent = all(
-            p.event.context.round_of(loop) == now and p.event.retains is False for p in passes
+    # The first round may start the total off with a graph of its own.
+    stores = [earlier, store]
+    if isinstance(store, Write):
+        stores = [w for w in run.all(Write) if w.owner is store.owner and w.name == store.name]
+    cuts = [_cuts(facts, each, loop) for each in stores if each.context.round_of(loop) is not None]
+    sites = [site for each in cuts for site in each or ()]
+    return Hoard(store, loop, None if None in cuts else sites)
+
+
+def _grows(facts: Facts, run: Run, earlier: Access, store: Access, loop: Loop) -> bool:
+    """Whether the store adds a graph to those of the earlier rounds, for no visible purpose."""
+    is_live = weights_of(facts).is_live
+    values = list(filter(is_live, nodes_in(store.value)))
+    if not values or not facts.conditions.go_together(earlier.guard, store.guard):
+        return False
+    if any(read.subject is node.origin for read in run.all(GradientRead) for node in values):
+        return False  # It is kept for its `.grad`.
+    if isinstance(store, Append):
+        emptied = (
+            each.context.round_of(loop) for each in run.all(Delete) if each.owner is store.owner
         )
-        if not is_spent or (
-            _may_be_used_unseen(facts, run, store) and not any(through.get(n) for n in saved[:1])
-        ):
-            return None
-    elif _may_be_used_unseen(facts, run, store):
-        return None
-    return Hoard(store, loop, _cuts(facts, values, is_new, store))
+        return not getattr(store.owner, "bounded", False) and all(each is None for each in emptied)
+    summed = upstream(values, lambda node: is_linear(node, is_live) or node.op == "cat")
+    return not set(nodes_in(earlier.value)).isdisjoint(summed)
 
 
 def _may_be_used_unseen(facts: Facts, run: Run, store: Access) -> bool:
@@ -127,16 +118,15 @@ def _may_be_used_unseen(facts: Facts, run: Run, store: Access) -> bool:
     )
 
 
-def _cuts(
-    facts: Facts, values: list[Node], is_new: Callable[[Node], bool], store: Access
-) -> list[Site] | None:
+def _cuts(facts: Facts, store: Access, loop: Loop) -> list[Site] | None:
     """The uses, nearest to the store, that no pass goes through."""
     weights, through = weights_of(facts), passes_through(facts)
     sites: list[Site] = []
-    pending, seen = list(values), set()
+    now = store.context.round_of(loop)
+    pending, seen = nodes_in(store.value), set()
     while pending:
         node = pending.pop()
-        if node in seen or not weights.is_live(node) or not is_new(node.origin):
+        if node in seen or not weights.is_live(node) or node.origin.context.round_of(loop) != now:
             continue
         seen.add(node)
         is_arithmetic = isinstance(node.site.node, ast.BinOp | ast.AugAssign) and node.op != Op.USE
@@ -149,4 +139,4 @@ def _cuts(
             return None
         else:
             pending += (parent for _, parent in node.parents)
-    return sites or None
+    return sites

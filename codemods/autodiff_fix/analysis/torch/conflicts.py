@@ -208,13 +208,12 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
         return "the first loss would then be counted twice"
     if any(_weights_a_log_probability(each, shared) for each in (first, second)):
         return "a value that weights a log-probability is usually meant to be constant"
-    optimizers = [
-        {o for holder in each.owned for o in weights.optimizers_of(holder)}
-        for each in (first, second)
-    ]
-    is_nested = optimizers[0] < optimizers[1] or optimizers[1] < optimizers[0]
-    if is_nested and all(optimizers):
-        return "one loss would then also train the network that the other loss is for"
+    for own, other in ((first, second), (second, first)):
+        # As with a critic's loss, beside an actor's loss that goes through the critic.
+        optimizers = {each for holder in own.owned for each in weights.optimizers_of(holder)}
+        others = {each for holder in other.owned for each in weights.optimizers_of(holder)}
+        if own.owned <= behind and optimizers and optimizers < others:
+            return "one loss would then also train the network that the other loss is for"
     return ""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.certainty import happen_together, is_excused
@@ -34,7 +35,11 @@ def _stale_nodes(facts: Facts, this: Pass) -> list[Stale]:
     for node, guard in this.reach.items():
         if node.cut or not node.saves or not weights.is_live(node):
             continue
-        for holder in _saved_holders(facts, node):
+        # Where PyTorch has nothing to notice, the change matters only to a gradient that is used.
+        is_used = node in this.needed
+        if not is_used and node.op in operations.SAVES_RESULT:
+            continue
+        for holder in _holders_behind(facts, node, _saves_nothing if is_used else _is_view):
             for touch in this.timeline.after(holder, node.time):
                 if touch.time > this.event.time:
                     break
@@ -46,16 +51,20 @@ def _stale_nodes(facts: Facts, this: Pass) -> list[Stale]:
     return found
 
 
-def _saved_holders(facts: Facts, node: Node) -> list[Thing]:
-    """The weights that the operation reads, directly or through views of them."""
+def _saves_nothing(node: Node) -> bool:
+    return not node.cut and not node.saves
+
+
+def _is_view(node: Node) -> bool:
+    return not node.cut and (
+        node.op in operations.REARRANGEMENTS or node.op in (Op.USE, Op.ELEMENT)
+    )
+
+
+def _holders_behind(facts: Facts, node: Node, passable: Callable[[Node], bool]) -> list[Thing]:
+    """The weights that the operation reads, directly or through the passable nodes."""
     weights = weights_of(facts)
-
-    def is_view(each: Node) -> bool:
-        return not each.cut and (
-            each.op in operations.REARRANGEMENTS or each.op in (Op.USE, Op.ELEMENT)
-        )
-
-    inputs = upstream((parent for _, parent in node.parents), is_view)
+    inputs = upstream((parent for _, parent in node.parents), passable)
     readers = [node, *(each for each in inputs if not each.saves and each.op != Op.WEIGHTS)]
     holders = (weights.holder_of(each) for each in readers)
     return [holder for holder in dict.fromkeys(holders) if holder and weights.is_network(holder)]

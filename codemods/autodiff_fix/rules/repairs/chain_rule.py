@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 
-from autodiff_fix.analysis.context import Frame
 from autodiff_fix.analysis.events import Overwrite, Write
 from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.syntax import (
@@ -22,7 +21,7 @@ from autodiff_fix.analysis.values import Node, Op, Value, contents, identity
 from autodiff_fix.changes import Change, Insert, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs import tapes
-from autodiff_fix.rules.repairs.naming import Speller, listed, unused_name
+from autodiff_fix.rules.repairs.naming import Speller, listed, parts_of, unused_name
 
 _ADD = "lambda a, b: b if a is None else a if b is None else {add}(a, b)"
 
@@ -63,13 +62,18 @@ def chain_rule_fix(found: Forgotten) -> Fix | None:
         f"{upstream} = {nest}.map_structure(\n"
         f"    lambda g, x: {zeros}(x) if g is None else g, {upstream}, {intermediates}\n)\n"
     )
+    unconnected = argument(query.site.node, None, "unconnected_gradients")
+    rest = f", unconnected_gradients={entry.at(unconnected).code}" if unconnected else ""
     joined = (
         (
             f"{direct}, {upstream} = {inner}.gradient({query.target_site.code}, "
-            f"({sources}, {intermediates}))\n"
+            f"({sources}, {intermediates}){rest})\n"
         )
         + (zeroed if not _uses_all(found) else "")
-        + f"{indirect} = {outer}.gradient({intermediates}, {sources}, output_gradients={upstream})"
+        + (
+            f"{indirect} = {outer}.gradient({intermediates}, "
+            f"{sources}, output_gradients={upstream}{rest})"
+        )
     )
     total = unused_name("gradients", entry)
     summed = f"{nest}.map_structure(\n    {_ADD.format(add=add)}, {direct}, {indirect}\n)"
@@ -127,7 +131,7 @@ def _layout(found: Forgotten) -> tuple[Site, Site] | None:
         and statement.line > entry.line
         and isinstance(statement.node, ast.Assign | ast.AugAssign | ast.Expr)
         and isinstance(call, ast.Call)
-        and len(call.args) + len(call.keywords) == 2
+        and len(call.args) + sum(each.arg != "unconnected_gradients" for each in call.keywords) == 2
         and query.context.rounds
         == next(e for e in reversed(life.enters) if e.time < query.time).context.rounds
         and not any(
@@ -174,37 +178,34 @@ def _is_read_by_tape(life: Life, update: Overwrite) -> bool:
 
 
 def _intermediates(found: Forgotten) -> list[str] | None:
-    """The variables that hold the shared tensors, each tensor once, and nothing else."""
-    life, query = found.life, found.query
-    writes = [
-        w
-        for w in life.run.all(Write)
-        if w.time < query.time and _is_nameable(w, query.context.frame)
-    ]
-    current = {(w.owner, w.name): w for w in writes}.values()
-    wanted = dict.fromkeys(node.origin for node in found.intermediates)
+    """The expressions that give the shared tensors, each tensor once, and nothing else."""
+    wanted = {node.origin for node in found.intermediates}
+    if any(source.origin in wanted for source in found.query.sources):
+        return None  # Its own gradient would be counted twice.
     names, covered = [], set[Value]()
-    for origin in wanted:
-        for write in current if origin not in covered else ():
-            held = [identity(each) for each in contents(write.value)]
-            is_set_up = (
-                life.tape.context.rounds == write.context.rounds[: len(life.tape.context.rounds)]
-            )
-            is_whole = all(each in wanted and each not in covered for each in held)
-            if is_set_up and origin in held and is_whole and len(set(held)) == len(held):
-                names.append(write.site.code)
-                covered.update(held)
-                break
-    return names if covered >= wanted.keys() else None
+    for code, value in _set_up_values(found):
+        held = [identity(each) for each in contents(value)]
+        is_new = len(set(held) - covered) == len(held)
+        if held and is_new and wanted.issuperset(held):
+            names.append(code)
+            covered.update(held)
+    return names if covered == wanted else None
 
 
-def _is_nameable(write: Write, frame: Frame) -> bool:
-    if write.context.frame is frame:
-        return is_path(write.site.node)
-    return (
-        write.owner is frame.receiver
-        and write.site.code == f"{next(iter(frame.arguments))}.{write.name}"
-    )
+def _set_up_values(found: Forgotten) -> list[tuple[str, Value]]:
+    """What the loop can name of the set-up: variables first, then their attributes and entries."""
+    life, frame = found.life, found.query.context.frame
+    writes = [
+        w for w in life.run.all(Write) if w.time < found.query.time and w.context.frame is frame
+    ]
+    loops = {each.loop for each in found.query.context.rounds[len(life.tape.context.rounds) :]}
+    level = [
+        (write.site.code, write.value)
+        for write in {(w.owner, w.name): w for w in writes}.values()
+        if is_path(write.site.node) and loops.isdisjoint(each.loop for each in write.context.rounds)
+    ]
+    level += [(name, value) for name, value in frame.arguments.items() if value is frame.receiver]
+    return level + parts_of(level)
 
 
 def _uses_all(found: Forgotten) -> bool:

@@ -68,6 +68,8 @@ class Party:
     gives: list[Channel] = field(default_factory=list)
     mentions: dict[Channel, list[Site]] = field(default_factory=dict)
     locals: dict[Channel, str] = field(default_factory=dict)
+    # Those that a helper stores on `self`, where it can read them for its `return`.
+    passes_on: list[Channel] = field(default_factory=list)
     overrides: list[Function] = field(default_factory=list)
     calls: list[Site] = field(default_factory=list)
 
@@ -107,7 +109,14 @@ def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
         slot = channel.slot
         accesses: list[Access] = [*slot.leaks] if channel.container else [*slot.writes, *slot.reads]
         for access in accesses:
-            if trace := access.context.trace:
+            trace = access.context.trace
+            if trace and trace.frame and trace.frame is not access.context.frame:
+                function = trace.frame.function
+                require(function and _is_left_by_helper(channel, trace))
+                assert function is not None
+                party = found.setdefault(function.node, Party(function, trace))
+                party.passes_on.append(channel)
+            elif trace:
                 function = access.context.frame.function
                 # It stands in the traced function itself, which only eager code calls.
                 require(
@@ -127,6 +136,9 @@ def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
                     channel, []
                 )
     for traced in found.values():
+        for channel in dict.fromkeys(traced.passes_on):
+            traced.mentions.pop(channel, None)
+            traced.gives.append(channel)
         for channel in traced.mentions:
             _take_part(traced, channel)
     for channel in channels:
@@ -188,7 +200,7 @@ def _drop_scratch(facts: Facts, channel: Channel, functions: list[Party]) -> Non
     slot = channel.slot
     used = {store.site.scope for _, store in slot.misuses}
     is_driven = any(not getattr(store.owner, "imagined", False) for _, store in slot.misuses)
-    givers = [each for each in functions if channel in each.gives]
+    givers = [each for each in functions if channel in each.gives and channel in each.mentions]
     pure = [each for each in givers if all(is_written(m.node) for m in each.mentions[channel])]
     for traced in givers if pure and not channel.container else ():
         is_unused = traced.function.site not in used or not is_driven
@@ -244,6 +256,8 @@ def can_be_local(facts: Facts, channel: Channel, functions: list[Party]) -> bool
         or _has_eager_readers(facts, channel, functions)
     ):
         return False
+    if any(channel in each.passes_on for each in functions):
+        return False
     gives = [call for each in functions if channel in each.gives for call in each.calls]
     takes = [
         call
@@ -288,3 +302,14 @@ def receiver_of(call: Site) -> str:
     receiver = function.child("value")
     require(is_path(receiver.node) or receiver.code == "super()")
     return "self" if receiver.code == "super()" else receiver.code
+
+
+def _is_left_by_helper(channel: Channel, trace: Trace) -> bool:
+    """Whether the traced method always ends with the attribute set, before any use of it."""
+    slot = channel.slot
+    own = sorted(
+        (a for a in (*slot.writes, *slot.reads) if a.context.trace is trace), key=lambda a: a.time
+    )
+    is_plain = not trace.implicit and trace.caller.trace is None and not channel.container
+    is_own = trace.frame is not None and own[0].owner is trace.frame.receiver
+    return is_plain and is_own and own[0] in slot.leaks and own[0].guard == trace.guard

@@ -127,7 +127,9 @@ def _updates(found: MadeEachTrace, name: str) -> list[Change] | None:
         handled.add(call)
     updates = [each for each in found.run.all(Overwrite) if found.made in wholes(each.subject)]
     is_aliased = any(
-        w.site.parent != site.parent and any(n.origin is found.made for n in nodes_in(w.value))
+        w.context.trace
+        and w.site.parent != site.parent
+        and any(n.origin is found.made for n in nodes_in(w.value))
         for w in found.run.all(Write)
     )
     return (

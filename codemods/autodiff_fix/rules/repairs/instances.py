@@ -56,6 +56,12 @@ def instances_fix(facts: Facts, trace: Trace) -> Fix | None:
     if function is None or function.wrapped or facts.unreadable_callers:
         return None
     undone, calls = _undone(traced, function), _calls(facts, traced, function)
+    if isinstance(undone, RemoveDecorator) and _is_always_wrapped_again(facts, traced):
+        return Fix(
+            f"take the decorator off `{function.name}`, whose callers make their own instances",
+            Safety.SAFE,
+            (undone,),
+        )
     helpers = _helpers(facts, traced)
     if undone is None or not calls or helpers is None:
         return None
@@ -340,3 +346,10 @@ def _at_top_level(code: str, call: Site, function: Function) -> Insert:
     top = next(each for each in call.ancestors() if isinstance(each.parent.node, ast.Module))
     spacing = "" if isinstance(top.node, Definition | ast.ClassDef) else "\n"
     return Insert(Side.BEFORE, top.span, f"{spacing}{code}\n\n")
+
+
+def _is_always_wrapped_again(facts: Facts, traced: Traced) -> bool:
+    own = (each for run in facts.runs for each in run.traces if each.traced is traced)
+    return not traced.options and all(
+        t.caller.trace and t.caller.trace.traced.target is traced for t in own
+    )

@@ -100,13 +100,18 @@ def path_to(target: Thing, frame: Frame) -> str | None:
         for path, value in level:
             if identity(value) is target:
                 return path
-        level = [
-            (f"{path}[{name}]" if isinstance(value, Table) else f"{path}.{name}", inner)
-            for path, value in level
-            if isinstance(value, Instance | Table)
-            for name, inner in value.cells.items()
-        ]
+        level = parts_of(level)
     return None
+
+
+def parts_of(named: list[tuple[str, Value]]) -> list[tuple[str, Value]]:
+    """The attributes and entries of the values, each with the expression that gives it."""
+    return [
+        (f"{path}[{name}]" if isinstance(value, Table) else f"{path}.{name}", inner)
+        for path, value in named
+        if isinstance(value, Instance | Table)
+        for name, inner in value.cells.items()
+    ]
 
 
 def listed(names: Collection[str]) -> str:

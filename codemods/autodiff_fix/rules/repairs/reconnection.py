@@ -34,6 +34,8 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
             site.parent.parent.node, ast.Call
         ):
             site = site.parent.parent
+        if site.parent == site.statement and not outer.is_leaf:
+            return None
         inner = site
     bare = _without_cuts(inner, {cut.site.node for cut in fault.cuts})
     code = ast.unparse(bare)
@@ -77,12 +79,9 @@ def _is_plain_wrapping(facts: Facts, fault: Severed) -> bool:
     """Whether one call makes all the cuts, wraps only tensors, and serves only this pass."""
     outer = fault.cuts[-1]
     site, call = outer.site, outer.site.node
-    is_made_leaf = (
-        outer.cut is Cut.DETACH and outer.is_leaf and isinstance(site.parent.node, ast.Attribute)
-    )
-    if not isinstance(call, ast.Call) or not (
-        is_made_leaf or (outer.cut is Cut.REWRAP and call.args)
-    ):
+    # A stored copy may have other uses, for which it was detached.
+    is_inline = outer.cut is Cut.DETACH and fault.is_whole and site.parent != site.statement
+    if not isinstance(call, ast.Call) or not (is_inline or (outer.cut is Cut.REWRAP and call.args)):
         return False
     through = passes_through(facts)
     passes = {each.event.site for node in facts.nodes_at[call] for each in through.get(node, ())}

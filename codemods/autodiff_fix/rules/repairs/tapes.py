@@ -109,6 +109,8 @@ def split(lives: list[Life]) -> tuple[list[str], list[Change]] | None:
     seen = {query.site for each in lives for query in each.queries}
     if len(watches) + len(queries) != len(uses) or {use.parent.parent for use in queries} != seen:
         return None
+    if not all(use.beside(block) for use in uses):
+        return None  # The block is in a branch, so the name may mean another tape down there.
     if len(queries) > _MOST_TAPES or any(
         use.is_inside(block) or _is_deferred(use, variable.site.scope) for use in queries
     ):

@@ -11,6 +11,7 @@ from autodiff_fix.analysis.syntax import (
     Site,
     is_written,
     own_nodes,
+    parameters,
 )
 from autodiff_fix.analysis.tensorflow.leaks import Slot
 from autodiff_fix.analysis.values import Scope
@@ -67,7 +68,8 @@ def _inside(traced: Party) -> list[Change]:
     returns = [home.at(node) for node in own_nodes(home.node) if isinstance(node, ast.Return)]
     last = home.at(home.node.body[-1])
     direct = _direct_return(traced, last) if not returns else None
-    results = []
+    own_name = parameters(home.node)[:1]
+    results = [f"{own_name[0]}.{each.name}" for each in dict.fromkeys(traced.passes_on)]
     for channel, mentions in traced.mentions.items():
         local = traced.locals[channel]
         if channel.container:
@@ -106,6 +108,8 @@ def _direct_return(traced: Party, last: Site) -> Site | None:
         or not isinstance(last.node, ast.Assign)
         or len(last.node.targets) != 1
     ):
+        return None
+    if traced.passes_on:
         return None
     channel, target = traced.gives[0], last.at(last.node.targets[0])
     return (

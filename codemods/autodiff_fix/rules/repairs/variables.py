@@ -4,14 +4,27 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Callable
 
 from autodiff_fix.analysis.events import Access, Read, Write
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.syntax import Site, is_written, last_name
+from autodiff_fix.analysis.syntax import File, Site, is_path, is_written, last_name
 from autodiff_fix.analysis.tensorflow.baking import Baked
 from autodiff_fix.analysis.tensorflow.leaks import slot_key
-from autodiff_fix.analysis.values import Const, Instance, Kind, Node, Op, Scope, options_of
-from autodiff_fix.changes import Change, Replace, Span, Surround
+from autodiff_fix.analysis.values import (
+    Const,
+    External,
+    Instance,
+    Kind,
+    Method,
+    Node,
+    Op,
+    Scope,
+    Table,
+    identity,
+    options_of,
+)
+from autodiff_fix.changes import Change, Insert, Replace, Side, Span, Surround
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks import operations
 from autodiff_fix.rules.repairs.naming import Speller
@@ -21,65 +34,113 @@ _OTHER_PRECISION = re.compile(r"float64|float16|\bdouble\b|mixed_precision|float
 _HANDLES_ATTRIBUTES = re.compile(
     r"\b(vars|globals|copy|deepcopy|asdict|[gs]etattr)\(|__dict__|pickle"
 )
-_TAKE_SCALARS = (
-    "multiply",
-    "clip_by_norm",
-    "clip_by_value",
-    "clip_by_global_norm",
-    "maximum",
-    "minimum",
-)
 
 
 def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
-    owner, key = baked.change.owner, slot_key(baked.change)
-    if not isinstance(baked.read, Read) or not isinstance(owner, Instance | Scope):
+    if not isinstance(baked.read, Read):
         return None
+    name, key = baked.change.name, slot_key(baked.change)
     everything: list[Access] = [
-        a for run in facts.all_runs for a in (*run.all(Read), *run.all(Write))
+        a for run in facts.all_runs for a in (*run.all(Read), *run.all(Write)) if a.name == name
     ]
-    everything = [each for each in everything if each.name == baked.change.name]
     own = sorted((each for each in everything if slot_key(each) == key), key=lambda each: each.time)
-    writes = [each for each in own if isinstance(each, Write)]
-    traced = {each.site for each in own if isinstance(each, Read) and each.context.trace}
     mentions = _mentions(facts, baked, own, everything)
-    definition = writes[0].site
-    if (
-        mentions is None
-        or not _is_definition(writes, definition)
-        or not all(map(_is_number, writes))
-    ):
-        return None
-    traced = {site for site in traced if not is_written(site.node)}
+    traced = {a.site for a in own if a.context.trace and not is_written(a.site.node)}
     dtype = _dtype(facts, traced)
-    if dtype is None:
+    if mentions is None or dtype is None or not all(map(_is_number, own)):
         return None
-    stores = [each for each in mentions if is_written(each.node) and each != definition]
     eager = [each for each in mentions if not is_written(each.node) and each not in traced]
     is_compared = any(isinstance(a.node, ast.Compare) for each in eager for a in each.ancestors())
-    is_exact = is_compared and dtype != "float64"
+    held_as = "float64" if is_compared else dtype
     spell = Speller()
-    variable = spell(definition.file, "tensorflow.Variable")
-    precision = spell(definition.file, f"tensorflow.{'float64' if is_exact else dtype}")
-    value = definition.statement.child("value")
-    changes: list[Change] = [
-        Surround(value.span, f"{variable}(", f", dtype={precision}, trainable=False)")
+
+    def wrapping(file: File) -> tuple[str, str]:
+        variable, precision = (spell(file, f"tensorflow.{each}") for each in ("Variable", held_as))
+        return f"{variable}(", f", dtype={precision}, trainable=False)"
+
+    definition = _definition(own)
+    if definition:
+        start: list[Change] | None = [
+            Surround(definition.statement.child("value").span, *wrapping(definition.file))
+        ]
+    else:
+        start = _converted_when_made(facts, own, wrapping)
+    assignments = [
+        _assignment(each) for each in mentions if is_written(each.node) and each != definition
     ]
-    for site in traced if is_exact else ():
+    if start is None or None in assignments:
+        return None
+    changes = start + [change for each in assignments for change in each or ()]
+    for site in traced if held_as != dtype else ():
         cast, to = (spell(site.file, f"tensorflow.{each}") for each in ("cast", dtype))
         changes.append(Surround(site.span, f"{cast}(", f", {to})"))
-    changes += spell.imports
-    changes += [Surround(each.span, "float(", ")") for each in eager]
-    for site in stores:
-        assignment = _assignment(site)
-        if assignment is None:
-            return None
-        changes += assignment
-    is_safe = not (eager and all(map(_is_whole_number, writes))) and not facts.unreadable_callers
+    is_whole = all(_is_whole_number(each) for each in own if isinstance(each, Write))
+    is_count = (
+        is_whole
+        and definition is not None
+        and all(_is_counting(each) for each in own if isinstance(each, Write))
+    )
+    changes += [Surround(each.span, "int(" if is_count else "float(", ")") for each in eager]
     # Code that copies or lists an object's attributes would meet the variable, and not a number.
-    is_safe &= not any(_HANDLES_ATTRIBUTES.search(file.source.text) for file in facts.files)
-    description = f"keep `{definition.text}` in a `tf.Variable`, and assign to that"
-    return Fix(description, Safety.SAFE if is_safe else Safety.UNSAFE, tuple(changes), True)
+    is_hidden = not any(_HANDLES_ATTRIBUTES.search(file.source.text) for file in facts.files)
+    is_safe = is_hidden and (is_count or not (eager and is_whole)) and not facts.unreadable_callers
+    description = f"keep `{baked.change.site.text}` in a `tf.Variable`, and assign to that"
+    return Fix(
+        description, Safety.SAFE if is_safe else Safety.UNSAFE, (*spell.imports, *changes), True
+    )
+
+
+def _converted_when_made(
+    facts: Facts, own: list[Access], wrapping: Callable[[File], tuple[str, str]]
+) -> list[Change] | None:
+    """For a dict, a dataclass or the like, whose first value no assignment of its own gives."""
+    changes: list[Change] = []
+    owners = dict.fromkeys(each.owner for each in own)
+    holders = [w for run in facts.all_runs for w in run.all(Write) if identity(w.value) in owners]
+    for owner in owners:
+        home = next((w.site for w in holders if identity(w.value) is owner), None)
+        first = next(each for each in own if each.owner is owner)
+        if (
+            home is None
+            or owner.site.statement != home.statement
+            or not isinstance(home.statement.node, ast.Assign)
+            or not is_path(home.node)
+            or isinstance(first, Write)
+        ):
+            return None
+        place = f"{home.code}.{first.name}"
+        if isinstance(first.site.node, ast.Subscript):
+            place = f"{home.code}[{first.site.child('slice').code}]"
+        opening, closing = wrapping(home.file)
+        changes.append(
+            Insert(Side.AFTER, home.statement.span, f"{place} = {opening}{place}{closing}")
+        )
+    frames = (frame for run in facts.all_runs for frame in run.frames)
+    names = {w.name for w in holders} | {
+        n for f in frames for n, v in f.arguments.items() if identity(v) in owners and n != "self"
+    }
+    is_only_indexed = all(
+        _keeps_it_closed(facts, each) for name in names for each in facts.mentions(name)
+    )
+    return changes if is_only_indexed else None
+
+
+def _keeps_it_closed(facts: Facts, mention: Site) -> bool:
+    """Whether the mention of a container picks one entry by name, or hands it to our own code."""
+    parent = mention.parent
+    call = parent.parent if isinstance(parent.node, ast.keyword) else parent
+    if isinstance(call.node, ast.Call):
+        return bool(facts.callees(call)) and not any(
+            isinstance(e, External | Method | Node) for e in facts.callees(call)
+        )
+    if isinstance(parent.node, ast.Attribute):
+        return not any(isinstance(each, Method) for each in facts.callees(parent.parent))
+    return is_written(mention.node) or is_path(parent.node) or isinstance(parent.node, ast.Assign)
+
+
+def _is_counting(write: Write) -> bool:
+    value = getattr(write.site.statement.node, "value", None)
+    return isinstance(value, ast.Constant) and isinstance(value.value, int)
 
 
 def _mentions(
@@ -89,11 +150,15 @@ def _mentions(
     owner, name = baked.change.owner, baked.change.name
     ours = {each.site for each in own}
     others = {each.site for each in set(everything) - set(own)}
-    if ours & others or any(not isinstance(site.node, ast.Name | ast.Attribute) for site in ours):
+    if ours & others or any(not is_path(site.node) for site in ours):
         return None
+    if isinstance(owner, Table):
+        spelled = re.compile(rf"\[\s*[\"']{re.escape(name[1:-1])}[\"']\s*\]")
+        count = sum(len(spelled.findall(file.source.text)) for file in facts.files)
+        return sorted(ours, key=lambda site: site.span) if count == len(ours | others) else None
     for site in set(facts.mentions(name)) - ours - others:
-        if isinstance(owner, Instance) and isinstance(site.node, ast.Attribute):
-            if site.code == f"self.{name}":
+        if not isinstance(owner, Scope) and isinstance(site.node, ast.Attribute):
+            if site.code == f"self.{name}" and isinstance(owner, Instance):
                 ours |= {site} if _is_in_family(site, owner) else set()
             elif not facts.nodes_at.get(site.node) and site.node not in facts.plain_reads:
                 return None
@@ -115,25 +180,25 @@ def _is_in_family(site: Site, owner: Instance) -> bool:
     return any(cls.node is holder or cls.node.name in bases for cls in owner.of.lineage)
 
 
-def _is_definition(writes: list[Write], site: Site) -> bool:
-    """Whether every owner gets its first value at that one plain assignment, and only its first."""
+def _definition(own: list[Access]) -> Site | None:
+    """The one plain assignment that gives each owner its first value, and no later one."""
+    site = own[0].site
     statement = site.statement.node
-    if not (isinstance(statement, ast.Assign) and statement.targets == [site.node]) and not (
-        isinstance(statement, ast.AnnAssign) and statement.value
-    ):
-        return False
+    is_plain = getattr(statement, "targets", None) == [site.node] or isinstance(
+        statement, ast.AnnAssign
+    )
+    if not isinstance(own[0], Write) or not is_plain or own[0].context.trace:
+        return None
     seen = set()
-    for write in writes:
-        if (write.owner not in seen) != (write.site == site) or (
-            write.context.trace and write.site == site
-        ):
-            return False
-        seen.add(write.owner)
-    return True
+    for access in own:
+        if (access.owner not in seen) != (access.site == site):
+            return None
+        seen.add(access.owner)
+    return site
 
 
-def _is_number(write: Write) -> bool:
-    for _, value in options_of(write.value):
+def _is_number(access: Access) -> bool:
+    for _, value in options_of(access.value):
         if isinstance(value, Const):
             if type(value.value) not in (int, float):
                 return False
@@ -168,33 +233,52 @@ def _is_whole_number(write: Write) -> bool:
 
 def _dtype(facts: Facts, reads: set[Site]) -> str | None:
     """The one floating type of the tensors that the value meets, if it is only computed with."""
-    found = set()
-    for read in reads:
-        met = None
-        for site in read.parent.ancestors():
-            is_call = (
-                isinstance(site.node, ast.Call)
-                and getattr(site.node.func, "attr", "") in _TAKE_SCALARS
+    found: set[str | None] = set()
+    pending, seen = list(reads), set(reads)
+    while pending:
+        met, outermost = _first_tensors(facts, pending.pop())
+        targets: list[ast.expr] = getattr(outermost.parent.node, "targets", [])
+        if met:
+            found |= {node.dtype for node in met}
+        elif (
+            len(targets) == 1
+            and isinstance(targets[0], ast.Name)
+            and outermost.scope.binds(targets[0].id)
+        ):
+            # Still a number, in a local variable: its uses decide.
+            named = (
+                each
+                for each in outermost.file.names(targets[0].id)
+                if each.is_inside(outermost.scope)
             )
-            if not (is_call or isinstance(site.node, ast.BinOp | ast.UnaryOp | ast.AugAssign)):
-                break
-            if isinstance(site.node, ast.BinOp) and type(site.node.op) not in _OPERATORS:
-                return None
-            nodes = [
-                n
-                for n in facts.nodes_at.get(site.node, ())
-                if n.kind in (Kind.TENSOR, Kind.UNKNOWN) and n.op != Op.USE
-            ]
-            met = nodes or met
-            if any(n.kind is Kind.TENSOR for n in nodes):
-                break
-        if not met:
+            uses = {each for each in named if not is_written(each.node)} - seen
+            pending += uses
+            seen |= uses
+        else:
             return None
-        found |= {node.dtype for node in met}
-    is_mixed = any(_OTHER_PRECISION.search(file.source.text) for file in facts.files)
-    if None in found and not is_mixed:
+    if not any(_OTHER_PRECISION.search(file.source.text) for file in facts.files):
         found = {each or "float32" for each in found}
     return found.pop() if len(found) == 1 and operations.INTEGER not in found else None
+
+
+def _first_tensors(facts: Facts, read: Site) -> tuple[list[Node], Site]:
+    """The results of the arithmetic around a read, once they are tensors, and where it ends."""
+    met: list[Node] = []
+    outermost = read
+    for site in read.parent.ancestors():
+        node = site.node
+        is_call = isinstance(node, ast.Call) and last_name(node) in operations.TAKE_SCALAR_TENSORS
+        is_arithmetic = isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in _OPERATORS
+        is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+        if not (is_call or is_arithmetic or is_negation or isinstance(node, ast.keyword)):
+            break
+        results = [n for n in facts.nodes_at.get(node, ()) if n.op != Op.USE]
+        if is_call and not all(n.kind is Kind.TENSOR for n in results):
+            return [], read
+        outermost, met = site, [n for n in results if n.kind in (Kind.TENSOR, Kind.UNKNOWN)] or met
+        if any(n.kind is Kind.TENSOR for n in met):
+            break
+    return met, outermost
 
 
 def _assignment(target: Site) -> list[Change] | None:
