@@ -79,3 +79,8 @@ def suggests_recurrence(name: str) -> bool:
 
 def suggests_adjusting(name: str) -> bool:
     return _suggests(_ADJUSTS, name)
+
+
+def suggests_housekeeping(method: str) -> bool:
+    """Whether a model's method, such as `register_forward_hook`, is plainly no forward call."""
+    return method.startswith(("register_", "add_", "remove_", "load_", "save_", "set_", "named_"))

@@ -50,7 +50,7 @@ def call(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
         part = attributes.part_of(machine, receiver, name, given.site)
         if isinstance(receiver, Model) and isinstance(part, Node):
             result = unseen.call(machine, name, given.with_first(receiver))
-            result.holder = part if given.values else None
+            result.holder = part if given.values and not hints.suggests_housekeeping(name) else None
             return result
         return calls.call(machine, part, given)
     return unseen.call(machine, name, given.with_first(receiver))

@@ -32,7 +32,7 @@ def apply(machine: Machine, callee: Node, given: Call) -> Value:
     if origin.op == Op.CALL and len(given.values) == 1 and calls.is_function(given.first):
         return call(machine, origin.name, given)  # A decorator.
     result = call(machine, origin.name, given, callee)
-    if given.values:
+    if given.values and not hints.suggests_housekeeping(origin.name):
         result.holder = origin
         machine.activity += 1
     return result

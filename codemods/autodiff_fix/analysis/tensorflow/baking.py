@@ -121,8 +121,11 @@ def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
         ):
             continue
         change = between[-1]
-        # What is set in `init_scope`, during tracing, is there to be set once.
+        # What is set in `init_scope`, or under a test of itself, is there to be set once.
         is_set_up = first.context.trace.frame in set(change.context.frame.stack())
+        is_set_up |= isinstance(first.site.statement.node, ast.If) and change.site.is_inside(
+            first.site.statement
+        )
         if _is_counted(change) or (change.context.trace is None and not is_set_up):
             is_object = _is_object(change.value, read.name) and _is_object(first.value, read.name)
             yield Baked(run, first, change, trace, is_object)

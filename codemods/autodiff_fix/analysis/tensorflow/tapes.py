@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,6 +26,7 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import Node, Op, Scope, Tape, Thing, contents
+from autodiff_fix.analysis.variables import variable_in
 
 # Of many queries of one tape, a later one is compared with this many before it.
 _RECENT_QUERIES = 8
@@ -74,26 +74,13 @@ class Life:
         variable = self.variable
         if variable is None or self.is_alternative:
             return None
-        binding, scope = variable.site, variable.site.scope
-        named = [each for each in binding.file.names(variable.name) if _can_see(each, scope)]
-        later = sorted(
-            (e for e in named if e.position > binding.position), key=lambda e: e.position
-        )
-        rebinding = next(
-            (e for e in later if isinstance(getattr(e.node, "ctx", None), ast.Store)), None
-        )
-        own = [e for e in later if rebinding is None or e.position < rebinding.position]
-        # A later binding that may not run leaves the name meaning either tape.
-        stores = [e for e in later if isinstance(getattr(e.node, "ctx", None), ast.Store)]
-        for mention in (e for e in later if e not in own and e not in stores):
-            if not any(
-                s.position < mention.position and mention.beside(s.statement) for s in stores
-            ):
-                return None
-        has_earlier = any(e.position < binding.position and e.scope != scope for e in named)
-        seen = {event.site.node for event in (*self.queries, *self.watches)}
-        is_asked_elsewhere = any(e not in own and e.parent.parent.node in seen for e in named)
-        return None if has_earlier or is_asked_elsewhere else own
+        named = variable_in(variable.site.scope, variable.name)
+        own = named.uses_of(variable.site)
+        if own is None:
+            return None
+        calls = (getattr(event.site.node, "func", None) for event in (*self.queries, *self.watches))
+        askers = {getattr(each, "value", None) for each in calls} - {each.node for each in own}
+        return None if any(each in named for each in askers) else own
 
     @cached_property
     def reuse(self) -> tuple[Query, Query] | None:
@@ -133,17 +120,6 @@ class Life:
             each for each in emptying if each.time < query.time and self.both_run(each, query)
         ]
         return max(earlier, key=lambda each: each.time, default=None)
-
-
-def _can_see(mention: Site, scope: Site) -> bool:
-    """Whether a name there can be the variable of that scope."""
-    current = mention.scope
-    name = getattr(mention.node, "id", "")
-    while current != scope:
-        if isinstance(current.node, ast.Module) or current.binds(name):
-            return False
-        current = current.scope
-    return True
 
 
 @derived

@@ -21,6 +21,7 @@ from autodiff_fix.analysis.values import (
     Op,
     Scope,
     Table,
+    Thing,
     identity,
     options_of,
 )
@@ -105,7 +106,7 @@ def _converted_when_made(
             or owner.site.statement != home.statement
             or not isinstance(home.statement.node, ast.Assign)
             or not is_path(home.node)
-            or isinstance(first, Write)
+            or not _exists_at_once(owner, first)
         ):
             return None
         place = f"{home.code}.{first.name}"
@@ -187,7 +188,12 @@ def _definition(own: list[Access]) -> Site | None:
     is_plain = getattr(statement, "targets", None) == [site.node] or isinstance(
         statement, ast.AnnAssign
     )
-    if not isinstance(own[0], Write) or not is_plain or own[0].context.trace:
+    if (
+        not isinstance(own[0], Write)
+        or not is_plain
+        or own[0].context.trace
+        or isinstance(own[0].owner, Table)
+    ):
         return None
     seen = set()
     for access in own:
@@ -301,3 +307,10 @@ def _assignment(target: Site) -> list[Change] | None:
     head = Span(whole.path, whole.line, whole.column, inner.line, inner.column)
     tail = Span(whole.path, inner.end_line, inner.end_column, whole.end_line, whole.end_column)
     return [Replace(head, opening), Replace(tail, closing)]
+
+
+def _exists_at_once(owner: Thing, first: Access) -> bool:
+    keys = getattr(owner.site.node, "keys", ())
+    return isinstance(first, Read) or any(
+        repr(getattr(key, "value", None)) == first.name for key in keys
+    )
