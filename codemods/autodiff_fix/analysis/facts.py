@@ -57,6 +57,7 @@ class Facts:
         self.blind_spots = machine.blind_spots
         self.plain_reads = machine.plain_reads
         self.unreadable_callers = reach.unreadable
+        self._mentions: dict[str, list[Site]] = {}
         self.derived: dict[object, object] = {}
 
     @cached_property
@@ -76,9 +77,6 @@ class Facts:
                 index[node.site.node].append(node)
         return index
 
-    def was_entered(self, function: ast.AST) -> bool:
-        return function in self._machine.entered
-
     def is_relevant(self, site: Site) -> bool:
         """Whether the code there may lead to autodiff."""
         return self._machine.is_relevant(site)
@@ -89,6 +87,11 @@ class Facts:
 
     def mentions(self, name: str) -> list[Site]:
         """Where the name is used, as a variable, an attribute or under an import's alias."""
+        if name not in self._mentions:
+            self._mentions[name] = self._find_mentions(name)
+        return list(self._mentions[name])
+
+    def _find_mentions(self, name: str) -> list[Site]:
         found = []
         for file in self.files:
             if name in file.source.text:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from bisect import bisect_left
+import sys
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 
 from autodiff_fix.changes import Span
@@ -27,6 +29,8 @@ class File:
         self.path: Path = source.path
         self.tree = source.parse()
         self._parents: dict[ast.AST, ast.AST] = {}
+        # What other modules have worked out about the text, and want to keep.
+        self.derived: dict[object, object] = {}
 
     def parent_of(self, node: ast.AST) -> ast.AST | None:
         if node not in self._parents and node is not self.tree:
@@ -68,6 +72,8 @@ class File:
                 index[node.id].append(node)
             elif isinstance(node, ast.Attribute):
                 index["." + node.attr].append(node)
+        for nodes in index.values():
+            nodes.sort(key=attrgetter("lineno", "col_offset"))
         return index
 
     @cached_property
@@ -77,8 +83,11 @@ class File:
         named = (node for node in self._nodes if isinstance(node, kinds))
         return frozenset(getattr(n, "asname", None) or n.name.partition(".")[0] for n in named)
 
-    def names(self, name: str) -> list[Site]:
-        return [Site(self, node) for node in self._mentions.get(name, ())]
+    def names(self, name: str, first: int = 1, last: int = sys.maxsize) -> list[Site]:
+        """The mentions of a variable on those lines, in their order."""
+        nodes, line = self._mentions.get(name, []), attrgetter("lineno")
+        start, end = bisect_left(nodes, first, key=line), bisect_right(nodes, last, key=line)
+        return [Site(self, node) for node in nodes[start:end]]
 
     def attributes(self, name: str) -> list[Site]:
         return self.names("." + name)
@@ -206,6 +215,11 @@ class Site:
             return False
         is_assigned = any(isinstance(n, ast.Name) and n.id == name and is_written(n) for n in own)
         return is_assigned or name in parameters(self.node)
+
+    def names(self, name: str) -> list[Site]:
+        """The mentions of a variable on the lines of this function or module."""
+        is_module = isinstance(self.node, ast.Module)
+        return self.file.names(name) if is_module else self.file.names(name, *line_range(self.node))
 
     def walk(self) -> Iterator[Site]:
         return (Site(self.file, node) for node in ast.walk(self.node))

@@ -15,7 +15,7 @@ _STACK_BYTES = 240 * 2**20
 _RECURSION_LIMIT = 20_000
 # Syntax trees are many objects and no cycles; the default thresholds walk them again and again.
 # So garbage is collected between files, and by the interpreter only within a very large one.
-_THRESHOLDS = (3_000_000, 10, 10)
+COLLECTOR_THRESHOLDS = (3_000_000, 10, 10)
 _COLLECT_AFTER_ALLOCATIONS = 20_000
 _LIMITS_IN_USE = threading.Lock()
 
@@ -36,7 +36,7 @@ def on_large_stack(work: Callable[[], _T]) -> _T:
         with _LIMITS_IN_USE:
             limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
             sys.setrecursionlimit(_RECURSION_LIMIT)
-            gc.set_threshold(*_THRESHOLDS)
+            gc.set_threshold(*COLLECTOR_THRESHOLDS)
             try:
                 results.append(work())
             except BaseException as failure:

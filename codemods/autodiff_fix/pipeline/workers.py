@@ -8,13 +8,13 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from autodiff_fix.pipeline.examining import Examiner, Outcome
+from autodiff_fix.pipeline.stack import COLLECTOR_THRESHOLDS
 from autodiff_fix.sources.errors import SourceError
 
 
@@ -25,7 +25,7 @@ def in_processes(
 
     `ProcessPoolExecutor` would not do: one dead worker breaks it, and it cannot say which task did.
     """
-    pending = deque(batches)
+    pending = {batch.start: batch for batch in batches}
     busy: dict[Any, _Worker] = {}
     try:
         while pending or busy:
@@ -36,9 +36,10 @@ def in_processes(
                     jobs = len(busy)
                     break
                 busy[worker.pipe] = worker
-                worker.give(pending.popleft())
+                worker.give(_take_next(pending, None, busy.values()))
             if not busy:  # The system allows no further process.
-                yield pending[0], examiner.examine(pending.popleft())
+                batch = pending.pop(min(pending))
+                yield batch, examiner.examine(batch)
                 continue
             for pipe in wait(list(busy)):
                 worker = busy[pipe]
@@ -48,20 +49,34 @@ def in_processes(
                 except (EOFError, OSError):
                     status = busy.pop(pipe).stop()
                     if len(batch) > 1:
-                        pending.extendleft(range(index, index + 1) for index in batch)
+                        pending.update({index: range(index, index + 1) for index in batch})
                         continue
                     cause = f"the process that was checking it died (status {status})"
                     error = SourceError(examiner.entries[batch[0]].path, cause)
                     outcomes = {batch[0]: Outcome(error=error)}
                 else:
                     if pending:
-                        worker.give(pending.popleft())
+                        worker.give(_take_next(pending, worker, busy.values()))
                     else:
                         busy.pop(pipe).stop()
                 yield batch, outcomes
     finally:
         for worker in busy.values():
             worker.stop()
+
+
+def _take_next(pending: dict[int, range], worker: _Worker | None, busy: Iterable[_Worker]) -> range:
+    """The batch after the worker's last, whose imports it knows; else one far from the others."""
+    if worker and worker.batch.stop in pending:
+        return pending.pop(worker.batch.stop)
+    # Each run of waiting batches, under the index at which it ends.
+    stretches: dict[int, list[int]] = {}
+    for start in sorted(pending):
+        stretches[pending[start].stop] = stretch = stretches.pop(start, [])
+        stretch.append(start)
+    longest = max(stretches.values(), key=len)
+    is_claimed = any(each.batch and each.batch.stop == longest[0] for each in busy)
+    return pending.pop(longest[len(longest) // 2 if is_claimed else 0])
 
 
 class _Worker:
@@ -91,6 +106,7 @@ def _serve(examiner: Examiner, pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     gc.freeze()
+    gc.set_threshold(*COLLECTOR_THRESHOLDS)
     with suppress(EOFError, OSError):
         while True:
             pipe.send(examiner.examine(pipe.recv()))

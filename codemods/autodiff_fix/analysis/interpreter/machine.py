@@ -214,7 +214,7 @@ class Machine:
         """Do something with each option of a value, under that option's condition."""
         if not isinstance(value, Choice):
             return action(value)
-        return self.branch([(g, lambda v=v: action(v)) for g, v in value.options], site)  # type: ignore[misc]
+        return self.branch([(g, lambda v=v: action(v)) for g, v in value.options], site)
 
     def branch(self, arms: Sequence[tuple[Guard, Callable[[], Value]]], site: Site) -> Value:
         start, results = self.guard, []

@@ -159,13 +159,14 @@ def _equals_constant(machine: Machine, value: Value, constant: Const) -> Guard:
             is_true = truth(machine, value)
             return is_true if constant.value else machine.conditions.negate(is_true)
     # A value equals one constant at most.
-    equalities: dict[object, Guard] = machine.memo.setdefault(("equals", value), {})
-    if constant.value not in equalities:
-        guard = _condition(machine, ("equals", value, constant.value), [value])
-        for other in list(equalities.values())[-limits.CONDITION_SIZE // 2 :]:
-            guard = machine.conditions.without(guard, other)
-        equalities[constant.value] = guard
-    return equalities[constant.value]
+    conditions = machine.conditions
+    tests: dict[object, tuple[Guard, Guard]] = machine.memo.setdefault(("equals", value), {})
+    if constant.value not in tests:
+        guard = own = _condition(machine, ("equals", value, constant.value), [value])
+        for other, _ in list(tests.values())[-limits.CONDITION_SIZE // 2 :]:
+            guard = conditions.without(guard, other)
+        tests[constant.value] = own, guard
+    return tests[constant.value][1]
 
 
 def _gradient_is_none(machine: Machine, gradient: Node) -> Guard:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
+from autodiff_fix.analysis.bindings import variable_in
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.conditions import Conditions
 from autodiff_fix.analysis.context import call_path, loop_between
@@ -26,7 +27,6 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import Node, Op, Scope, Tape, Thing, contents
-from autodiff_fix.analysis.variables import variable_in
 
 # Of many queries of one tape, a later one is compared with this many before it.
 _RECENT_QUERIES = 8
