@@ -70,7 +70,6 @@ FUNCTIONS = (
 )
 
 TENSOR_TYPES = words("tensorflow.Tensor")
-VARIABLE_TYPES = words("tensorflow.Variable keras.Variable")
 KERAS_BASES = words("Model Layer Sequential")
 MODULE_BASES = words("Module")
 CALLBACK_HOOKS = (
@@ -110,7 +109,6 @@ OPTIMIZERS_WITHOUT_SLOTS = words("SGD")
 
 TAPE_ARGUMENTS = ("persistent", "watch_accessed_variables")
 TAPE_QUERIES = words("gradient jacobian batch_jacobian")
-QUERY_ARGUMENTS = ("target", "sources", "output_gradients", "unconnected_gradients")
 JACOBIAN_ARGUMENTS = (
     "target",
     "sources",

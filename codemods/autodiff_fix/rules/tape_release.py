@@ -24,7 +24,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from autodiff_fix.analysis.context import Loop, loop_between
-from autodiff_fix.analysis.events import Enter
+from autodiff_fix.analysis.events import Enter, Overwrite
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site, argument, is_true
 from autodiff_fix.analysis.tensorflow.coverage import forgotten_by, gaps_in
@@ -157,13 +157,15 @@ def _kept(facts: Facts, site: Site, lives: list[Life]) -> Finding | None:
     if last is None or life.tape.context.trace or not life.queries:
         return None
     frame, done = life.tape.context.frame, life.queries[-1].time
-    # In a function, only more recording makes the wait for its return matter.
+    # In a function, only a training loop makes the wait for its return matter.
+    rounds = life.tape.context.rounds
     goes_on = any(
-        done < enter.time < frame.ended
-        and enter.site.statement != life.block
-        and enter.context.rounds[: len(life.tape.context.rounds)] == life.tape.context.rounds
-        and len(enter.context.rounds) > len(life.tape.context.rounds)
-        for enter in life.run.all(Enter)
+        done < loop.started < frame.ended
+        and update.context.rounds[: len(rounds)] == rounds
+        and not loop.unrolled
+        for update in life.run.all(Overwrite)
+        for loop, _ in update.context.rounds[len(rounds) : len(rounds) + 1]
+        if any(enter.context.round_of(loop) is not None for enter in life.run.all(Enter))
     )
     if frame.function and life.variable and not goes_on:
         return None

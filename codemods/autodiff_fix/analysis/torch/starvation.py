@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
@@ -13,11 +12,10 @@ from autodiff_fix.analysis.events import Escape, GradientRead, Overwrite, Run, S
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
 from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
-from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, was_skipped
+from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, runs_with_unseen_zeroing
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing
 
-_ZEROING = re.compile(r"zero_grad|\.grad\b")
 _BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
 
 
@@ -226,7 +224,7 @@ def _wiped(facts: Facts, step: Step, feeding: list[Pass]) -> Wiped | None:
 def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> NeverZeroed | None:
     weights, run, optimizer = weights_of(facts), passes[-1].run, step.optimizer
     loop = loop_between(last, step)
-    if loop is None or call_path(last) != call_path(step) or was_skipped(run, _ZEROING):
+    if loop is None or call_path(last) != call_path(step) or run in runs_with_unseen_zeroing(facts):
         return None
     feeding = [
         p
@@ -279,7 +277,9 @@ def _never_zeroed_by_hand(facts: Facts, run: Run, passes: list[Pass]) -> Iterato
     weights = weights_of(facts)
     previous: dict[object, Overwrite] = {}
     for update in (
-        run.all(Overwrite) if not run.all(Zero) and not was_skipped(run, _ZEROING) else ()
+        run.all(Overwrite)
+        if not run.all(Zero) and run not in runs_with_unseen_zeroing(facts)
+        else ()
     ):
         last = previous.get((update.subject, call_path(update)))
         previous[update.subject, call_path(update)] = update

@@ -10,10 +10,17 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.values import Thing, contents, identity
 from autodiff_fix.frameworks import hints
 
+_ZEROING = re.compile(r"zero_grad|\.grad\b")
 
-def was_skipped(run: Run, pattern: re.Pattern[str]) -> bool:
-    """Whether code that other settings would run matches the pattern."""
-    return any(pattern.search(site.file.lines_of(site.node)) for site in run.skipped)
+
+@derived
+def runs_with_unseen_zeroing(facts: Facts) -> set[Run]:
+    """Those where code that other settings would run may clear gradients."""
+    return {
+        run
+        for run in facts.runs
+        if any(_ZEROING.search(s.file.lines_of(s.node)) for s in set(run.skipped))
+    }
 
 
 @derived
