@@ -38,7 +38,7 @@ from collections.abc import Iterator
 
 from autodiff_fix.analysis.events import Overwrite, Reset
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.tensorflow.coverage import Forgotten, forgotten_in
+from autodiff_fix.analysis.tensorflow.forgetting import Forgotten, forgotten_in
 from autodiff_fix.analysis.tensorflow.tapes import lives_by_site, lives_in
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes

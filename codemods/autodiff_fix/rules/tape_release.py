@@ -27,7 +27,8 @@ from autodiff_fix.analysis.context import Loop, loop_between
 from autodiff_fix.analysis.events import Enter, Overwrite
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site, argument, is_true
-from autodiff_fix.analysis.tensorflow.coverage import forgotten_by, gaps_in
+from autodiff_fix.analysis.tensorflow.coverage import gaps_in
+from autodiff_fix.analysis.tensorflow.forgetting import forgotten_by
 from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site, outdated
 from autodiff_fix.changes import Change, Insert, RemoveArgument, Replace, Side
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety

@@ -6,16 +6,24 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from autodiff_fix.analysis.events import Query, Reset
+from autodiff_fix.analysis.events import Query
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms, upstream
+from autodiff_fix.analysis.graph import leading_to, terms, upstream
 from autodiff_fix.analysis.syntax import argument
-from autodiff_fix.analysis.tensorflow.tapes import Life, lives_in, reads_source, source_subject
-from autodiff_fix.analysis.values import NONE, Const, Cut, Kind, Node, Op, Thing
+from autodiff_fix.analysis.tensorflow.tapes import (
+    Life,
+    is_followed,
+    lives_in,
+    may_be_same_tensor,
+    reader_of,
+    reads_source,
+    source_subject,
+)
+from autodiff_fix.analysis.tensorflow.watching import unwatched_sources
+from autodiff_fix.analysis.values import Cut, Node, Op, Thing
 from autodiff_fix.frameworks import hints, operations
 
 _BY_MISTAKE = (None, Cut.HOST, Cut.PREDICT, Cut.ASSIGN)
-_SAME_TENSOR = (Op.USE, Op.MERGE, Op.PART, "identity", "cast")
 
 
 class Cause(Enum):
@@ -37,34 +45,6 @@ class Gap:
     nodes: list[Node]
     # No source gets a gradient.
     is_total: bool
-
-
-@dataclass(frozen=True)
-class Forgotten:
-    """Work that the tape recorded before `since`, and that a later target builds on."""
-
-    life: Life
-    query: Query
-    since: Thing
-    intermediates: list[Node]
-
-
-def _may_be_same_tensor(node: Node) -> bool:
-    if node.op in (Op.ELEMENT, "slice") and node.parents:
-        whole = node.parents[0][1].origin
-        return (
-            is_unknown(whole) or whole.op in operations.RETURNS_SEVERAL or whole.op == Op.GRADIENT
-        )
-    return node.op in _SAME_TENSOR or (node.op == Op.CALL and node.doubtful and not node.holder)
-
-
-def _is_followed(life: Life, node: Node) -> bool:
-    """Whether the tape can go back from this node to its parents."""
-    return is_uncut(node) and (life.has_recorded(node) or _may_be_same_tensor(node))
-
-
-def _reader_of(facts: Facts, subjects: list[Thing]) -> Callable[[Node], bool]:
-    return lambda node: any(reads_source(facts, node, each) for each in subjects)
 
 
 def _in_this_round(query: Query) -> Callable[[Node], bool]:
@@ -98,26 +78,26 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
         return is_mistake and (is_current(node) or life.has_recorded(node))
 
     visible = upstream(targets, is_visible)
-    followed = upstream(targets, lambda node: _is_followed(life, node))
+    followed = upstream(targets, lambda node: is_followed(life, node))
     if late := _after_block(life, query, visible, followed):
         return late
     subjects = [source_subject(each) for each in query.sources]
-    if unwatched := _unwatched(facts, life, query, followed):
+    if unwatched := unwatched_sources(facts, life, query, followed):
         return Gap(life, query, Cause.UNWATCHED, unwatched, len(unwatched) == len(subjects))
-    known = [n for n in followed if n.holder is None or n.is_leaf or _is_followed(life, n)]
+    known = [n for n in followed if n.holder is None or n.is_leaf or is_followed(life, n)]
     lost = [each for each in subjects if not any(reads_source(facts, n, each) for n in known)]
     if lost and not any(_may_hide_sources(facts, life, node, subjects) for node in followed):
-        leads = leading_to(visible, _reader_of(facts, lost), is_visible)
+        leads = leading_to(visible, reader_of(facts, lost), is_visible)
         if gap := _blocked(life, query, leads, followed, is_total=len(lost) == len(subjects)):
             return gap
         if len(lost) == len(subjects) and (steps := _discrete_steps(facts, life, query, followed)):
             return Gap(life, query, Cause.DISCRETE, steps, is_total=True)
     # A source that gets some gradient may still miss that of a whole term.
-    leads = leading_to(visible, _reader_of(facts, subjects), is_visible)
-    reached = leading_to(known, _reader_of(facts, subjects), lambda node: _is_followed(life, node))
+    leads = leading_to(visible, reader_of(facts, subjects), is_visible)
+    reached = leading_to(known, reader_of(facts, subjects), lambda node: is_followed(life, node))
     for term in terms(targets, leads.__contains__):
         if term in leads and term not in reached and term in followed and term not in targets:
-            behind = upstream([term], lambda node: _is_followed(life, node))
+            behind = upstream([term], lambda node: is_followed(life, node))
             is_constant = not any(_may_hide_sources(facts, life, node, subjects) for node in behind)
             gap = _blocked(life, query, leads, behind, is_total=False) if is_constant else None
             is_offset = gap and len(gap.nodes) == 1 and not _is_summed(targets, term, leads)
@@ -133,10 +113,10 @@ def _is_summed(targets: list[Node], term: Node, leads: set[Node]) -> bool:
 
 def _may_hide_sources(facts: Facts, life: Life, node: Node, subjects: list[Thing]) -> bool:
     """Whether unseen code on the tape may read a source without being given it."""
-    if node.op != Op.CALL or not _is_followed(life, node) or not life.has_recorded(node):
+    if node.op != Op.CALL or not is_followed(life, node) or not life.has_recorded(node):
         return False
     name = getattr(node.holder, "name", node.name)
-    return node.doubtful and not hints.suggests_loss(name) and not _reader_of(facts, subjects)(node)
+    return node.doubtful and not hints.suggests_loss(name) and not reader_of(facts, subjects)(node)
 
 
 def _after_block(life: Life, query: Query, visible: list[Node], followed: list[Node]) -> Gap | None:
@@ -144,7 +124,7 @@ def _after_block(life: Life, query: Query, visible: list[Node], followed: list[N
     start = min(enter.time for enter in life.enters)
     if any(life.has_recorded(node) and node.op != Op.USE for node in followed):
         # Between two of its blocks, a derivative is taken for the sake of differentiating it.
-        end = max(enter.time for enter in life.enters if enter.time < query.time)
+        end = max((each.time for each in life.enters if each.time < query.time), default=start)
         slopes = [
             n
             for n in followed
@@ -160,8 +140,8 @@ def _after_block(life: Life, query: Query, visible: list[Node], followed: list[N
         for n in reversed(visible)
         if n in recorded and n.time > start and not life.has_recorded(n)
     ]
-    operations_ = [node for node in late if not _is_followed(life, node)]
-    return Gap(life, query, Cause.AFTER_BLOCK, operations_, is_total=True) if operations_ else None
+    missed = [node for node in late if not is_followed(life, node)]
+    return Gap(life, query, Cause.AFTER_BLOCK, missed, is_total=True) if missed else None
 
 
 def _blocked(
@@ -170,7 +150,7 @@ def _blocked(
     ends = [
         node
         for node in followed
-        if node in leads and not _is_followed(life, node) and not node.is_leaf
+        if node in leads and not is_followed(life, node) and not node.is_leaf
     ]
     ends = [node for node in ends if node.parents or node.saves]
     if not ends or not all(life.both_run(node, query) for node in ends):
@@ -183,115 +163,12 @@ def _blocked(
             is_on_tape = all(map(life.has_recorded, nodes))
             return Gap(life, query, cause, nodes, is_total) if is_on_tape else None
     early = [
-        node for node in behind if not _may_be_same_tensor(node) and (node.parents or node.saves)
+        node for node in behind if not may_be_same_tensor(node) and (node.parents or node.saves)
     ]
     start = min(enter.time for enter in life.enters)
     if early and all(node.time < start and not node.context.tapes for node in early):
         return Gap(life, query, Cause.BEFORE_BLOCK, early, is_total)
     return None
-
-
-def _unwatched(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
-    watched = {node.origin for watch in life.watches for node in watch.watched}
-    watched -= {origin for origin in watched if _is_watched_too_late(life, origin, followed)}
-    if any(is_unknown(n) or n.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(n) for n in watched):
-        return []
-    origins = {node.origin for node in followed}
-    found = []
-    for source in query.sources:
-        origin = source.origin
-        if (
-            origin.kind is not Kind.TENSOR
-            or origin in watched
-            or origin not in origins
-            or origin.op == Op.WEIGHT
-        ):
-            continue
-        behind = upstream(
-            [origin], lambda node: life.has_recorded(node) or node.op in (Op.USE, Op.MERGE)
-        )
-        if origin.is_leaf:
-            is_trainable = origin.cells.get("trainable", NONE) != Const(False)
-            is_watched = is_trainable and life.tape.watches_variables is not False
-        else:
-            is_watched = any(
-                n.origin in watched
-                or n.is_leaf
-                or (life.has_recorded(n) and (n.holder or any(is_unknown(p) for _, p in n.parents)))
-                for n in behind
-            )
-        if not is_watched:
-            found.append(source)
-    return found
-
-
-def forgotten_by(facts: Facts, life: Life, query: Query, since: Thing) -> Forgotten | None:
-    def is_new(node: Node) -> bool:
-        return node.time > since.time
-
-    reached = upstream((node for _, node in query.targets), lambda node: _is_followed(life, node))
-    subjects = [source_subject(each) for each in query.sources]
-    is_source = _reader_of(facts, subjects)
-    leads = leading_to(reached, is_source, lambda node: _is_followed(life, node))
-    recent = upstream(
-        (node for _, node in query.targets), lambda n: is_new(n) and _is_followed(life, n)
-    )
-    old = [
-        node
-        for node in reversed(recent)
-        if not is_new(node)
-        and node in leads
-        and life.has_recorded(node.origin)
-        and (
-            node.origin not in subjects or any(parent in leads for _, parent in node.origin.parents)
-        )
-        and not node.origin.is_leaf
-        and node.origin.op not in (Op.WEIGHTS, Op.WEIGHT)
-    ]
-    return Forgotten(life, query, since, old) if old else None
-
-
-def forgotten_in(facts: Facts, life: Life) -> Forgotten | None:
-    for query in life.queries:
-        since = life.forgetting_before(query)
-        found = (
-            forgotten_by(facts, life, query, since) if since and not query.context.excuse else None
-        )
-        if found and (isinstance(since, Reset) or not _is_a_label(found)):
-            return found
-    return None
-
-
-def _is_a_label(found: Forgotten) -> bool:
-    """State that one round hands to the next is meant to be cut there."""
-    loops = [each.loop for each in found.query.context.rounds]
-    return all(
-        any(
-            node.context.round_of(loop) not in (None, found.query.context.round_of(loop))
-            for loop in loops
-        )
-        for node in found.intermediates
-    )
-
-
-def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool:
-    """An operation is recorded if any of its inputs is watched, so only those on it alone count."""
-    since = min(w.time for w in life.watches if any(n.origin is source for n in w.watched))
-    users = [
-        n for n in followed if n.op != Op.USE and any(p.origin is source for _, p in n.parents)
-    ]
-    return bool(users) and all(
-        node.time < since
-        and not node.holder
-        and not _may_be_same_tensor(node)
-        and all(p.origin is source or p.kind is Kind.NUMBER for _, p in node.parents)
-        for node in users
-    )
-
-
-def _is_conversion(node: Node) -> bool:
-    """Whether the node may be another name for a tensor that existed before."""
-    return node.op == "identity" and any(p.kind is Kind.TENSOR for _, p in node.parents)
 
 
 def _discrete_steps(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
@@ -301,5 +178,5 @@ def _discrete_steps(facts: Facts, life: Life, query: Query, followed: list[Node]
         for n in followed
         if n.cut is Cut.DISCRETE and n.op in operations.PICKS and life.has_recorded(n)
     ]
-    is_source = _reader_of(facts, [source_subject(each) for each in query.sources])
+    is_source = reader_of(facts, [source_subject(each) for each in query.sources])
     return [end for end in ends if any(map(is_source, upstream([end], life.has_recorded)))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -24,12 +25,14 @@ from autodiff_fix.analysis.events import (
     Write,
 )
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.graph import Families
+from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import Node, Op, Scope, Tape, Thing, contents
+from autodiff_fix.frameworks import operations
 
 # Of many queries of one tape, a later one is compared with this many before it.
 _RECENT_QUERIES = 8
+_SAME_TENSOR = (Op.USE, Op.MERGE, Op.PART, "identity", "cast")
 
 
 @dataclass(eq=False)
@@ -224,3 +227,21 @@ def outdated(facts: Facts, life: Life) -> tuple[Query, Overwrite] | None:
         if is_same and not is_renewed and (update := update_between(facts, life, first, second)):
             return second, update
     return None
+
+
+def may_be_same_tensor(node: Node) -> bool:
+    if node.op in (Op.ELEMENT, "slice") and node.parents:
+        whole = node.parents[0][1].origin
+        return (
+            is_unknown(whole) or whole.op in operations.RETURNS_SEVERAL or whole.op == Op.GRADIENT
+        )
+    return node.op in _SAME_TENSOR or (node.op == Op.CALL and node.doubtful and not node.holder)
+
+
+def is_followed(life: Life, node: Node) -> bool:
+    """Whether the tape can go back from this node to its parents."""
+    return is_uncut(node) and (life.has_recorded(node) or may_be_same_tensor(node))
+
+
+def reader_of(facts: Facts, subjects: list[Thing]) -> Callable[[Node], bool]:
+    return lambda node: any(reads_source(facts, node, each) for each in subjects)

@@ -15,7 +15,7 @@ from autodiff_fix.analysis.syntax import (
     names_read,
     names_written,
 )
-from autodiff_fix.analysis.tensorflow.coverage import Forgotten
+from autodiff_fix.analysis.tensorflow.forgetting import Forgotten
 from autodiff_fix.analysis.tensorflow.tapes import Life
 from autodiff_fix.analysis.values import Node, Op, Value, contents, identity
 from autodiff_fix.changes import Change, Insert, Remove, Replace, Side

@@ -62,6 +62,8 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
         or query.context.frame is not gap.life.enters[0].context.frame
     ):
         return None
+    if any(node.cut for node in gap.nodes):
+        return None  # The block would not record it either.
     siblings = [block.at(each) for each in block.block]
     between = siblings[siblings.index(block) + 1 : siblings.index(asked)]
     target = query.target_site

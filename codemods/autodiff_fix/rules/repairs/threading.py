@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import (
@@ -80,22 +81,9 @@ def _inside(traced: Party) -> list[Change]:
         else:
             changes += _without_global(home, channel.name)
         results += [local] * (channel in traced.gives)
-    if direct and isinstance(last.node, ast.Assign):
-        value = last.at(last.node.value).span
-        opening = direct.span
-        if opening.line == value.line and last.code.startswith(
-            f"{direct.code} = {last.at(last.node.value).code[:1]}"
-        ):
-            changes.append(
-                Replace(
-                    type(opening)(
-                        opening.path, opening.line, opening.column, value.line, value.column
-                    ),
-                    "return ",
-                )
-            )
-            return changes
-        changes.append(Replace(direct.span, results[0]))
+    if direct:
+        value = last.child("value").span
+        return [*changes, Replace(replace(direct.span, end_column=value.column), "return ")]
     if results:
         changes += _returning(traced, returns, last, ", ".join(results))
     return changes
@@ -103,18 +91,16 @@ def _inside(traced: Party) -> list[Change]:
 
 def _direct_return(traced: Party, last: Site) -> Site | None:
     """The store, if it is the last statement and can simply become the `return`."""
-    if (
-        len(traced.gives) != 1
-        or not isinstance(last.node, ast.Assign)
-        or len(last.node.targets) != 1
-    ):
+    if len(traced.gives) != 1 or traced.passes_on or not isinstance(last.node, ast.Assign):
         return None
-    if traced.passes_on:
-        return None
-    channel, target = traced.gives[0], last.at(last.node.targets[0])
+    channel, target, value = traced.gives[0], last.child("targets", 0), last.child("value")
+    is_store = channel.is_attribute and not channel.container and target in traced.mentions[channel]
+    line = last.file.source.lines[last.line - 1]
+    gap = line[target.span.end_column - 1 : value.span.column - 1]
+    has_annotation = getattr(traced.function.node, "returns", None)
     return (
         target
-        if channel.is_attribute and not channel.container and target in traced.mentions[channel]
+        if is_store and value.line == last.line and gap.strip() == "=" and not has_annotation
         else None
     )
 
@@ -150,33 +136,35 @@ def _returning(traced: Party, returns: list[Site], last: Site, results: str) -> 
     annotation = getattr(traced.function.node, "returns", None)
     changes: list[Change] = [Replace(last.at(annotation).span, "object")] if annotation else []
     value = getattr(last.node, "value", None)
+    require(not isinstance(value, ast.Tuple) or len(value.elts) != 1)
     if not returns:
         return [*changes, Insert(Side.AFTER, last.span, f"return {results}")]
     if value is None:
         return [*changes, Replace(last.span, f"return {results}")]
     site = last.at(value)
-    if isinstance(value, ast.Tuple) and (
-        site.code.startswith("(") or not _is_unpacked_everywhere(traced, value)
-    ):
-        opening, closing = (
-            ("", "")
-            if site.code.startswith("(") and site.code.endswith(")") and _is_parenthesised(site)
-            else ("(", ")")
-        )
-        return [*changes, Surround(site.span, opening, f"{closing}, {results}")]
+    if _is_bare_tuple(site) and not _is_flattened(traced):
+        return [*changes, Surround(site.span, "(", f"), {results}")]
     return [*changes, Surround(site.span, "", f", {results}")]
 
 
-def _is_parenthesised(value: Site) -> bool:
-    assert isinstance(value.node, ast.Tuple)
-    return not value.node.elts or (
-        value.at(value.node.elts[-1]).span.end_column != value.span.end_column
-        and value.at(value.node.elts[0]).position != value.position
-    )
+def _is_bare_tuple(value: Site) -> bool:
+    """Whether it is written like `a, b`, so that one more item would lengthen it."""
+    span = value.span
+    lines = value.file.source.lines[span.line - 1 : span.end_line]
+    lines[-1] = lines[-1][: span.end_column - 1]
+    text = "\n".join(lines)[span.column - 1 :]
+    require(not text.endswith(","))
+    longer = ast.parse(f"[{text}, _]", mode="eval").body
+    return isinstance(longer, ast.List) and len(longer.elts) > 2
 
 
-def _is_unpacked_everywhere(traced: Party, value: ast.Tuple) -> bool:
-    targets = [getattr(call.statement.node, "targets", [None])[0] for call in traced.calls]
+def _is_flattened(traced: Party) -> bool:
+    """Whether the new results can join a returned tuple, since every caller unpacks it."""
+    last = traced.function.site.child("body", -1)
+    value = getattr(last.node, "value", None)
+    if not isinstance(value, ast.Tuple) or not _is_bare_tuple(last.at(value)):
+        return False
+    targets = [getattr(call.parent.node, "targets", [None])[0] for call in traced.calls]
     return all(
         isinstance(each, ast.Tuple) and len(each.elts) == len(value.elts) for each in targets
     )
@@ -247,7 +235,6 @@ def _receiving(traced: Party, call: Site) -> list[Change]:
     joined = ", ".join(targets)
     if call.parent != statement or not isinstance(node, ast.Expr | ast.Assign):
         require(value and not traced.takes and _is_evaluated_first(call))
-        require(not isinstance(value, ast.Tuple) or not _is_unpacked_everywhere(traced, value))
         result = unused_name(value.id if isinstance(value, ast.Name) else "result", call, targets)
         line = "\n".join([f"{result}, {joined} = {call.code}", *after])
         changes = changes[: len(changes) - bool(after)]
@@ -260,11 +247,7 @@ def _receiving(traced: Party, call: Site) -> list[Change]:
     require(value and isinstance(node, ast.Assign) and len(node.targets) == 1)
     assert isinstance(node, ast.Assign)
     target = statement.at(node.targets[0])
-    is_flat = (
-        isinstance(value, ast.Tuple)
-        and _is_unpacked_everywhere(traced, value)
-        and not traced.function.site.at(value).code.startswith("(")
-    )
+    is_flat = _is_flattened(traced)
     if isinstance(target.node, ast.Tuple):
         elements = ", ".join(target.at(each).code for each in target.node.elts)
         return [

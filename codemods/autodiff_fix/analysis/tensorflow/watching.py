@@ -1,0 +1,66 @@
+"""The sources of a query that its tape does not watch, or watches too late."""
+
+from __future__ import annotations
+
+from autodiff_fix.analysis.events import Query
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.graph import is_unknown, upstream
+from autodiff_fix.analysis.tensorflow.tapes import (
+    Life,
+    may_be_same_tensor,
+)
+from autodiff_fix.analysis.values import NONE, Const, Kind, Node, Op
+
+
+def unwatched_sources(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
+    watched = {node.origin for watch in life.watches for node in watch.watched}
+    watched -= {origin for origin in watched if _is_watched_too_late(life, origin, followed)}
+    if any(is_unknown(n) or n.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(n) for n in watched):
+        return []
+    origins = {node.origin for node in followed}
+    found = []
+    for source in query.sources:
+        origin = source.origin
+        if (
+            origin.kind is not Kind.TENSOR
+            or origin in watched
+            or origin not in origins
+            or origin.op == Op.WEIGHT
+        ):
+            continue
+        behind = upstream(
+            [origin], lambda node: life.has_recorded(node) or node.op in (Op.USE, Op.MERGE)
+        )
+        if origin.is_leaf:
+            is_trainable = origin.cells.get("trainable", NONE) != Const(False)
+            is_watched = is_trainable and life.tape.watches_variables is not False
+        else:
+            is_watched = any(
+                n.origin in watched
+                or n.is_leaf
+                or (life.has_recorded(n) and (n.holder or any(is_unknown(p) for _, p in n.parents)))
+                for n in behind
+            )
+        if not is_watched:
+            found.append(source)
+    return found
+
+
+def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool:
+    """An operation is recorded if any of its inputs is watched, so only those on it alone count."""
+    since = min(w.time for w in life.watches if any(n.origin is source for n in w.watched))
+    users = [
+        n for n in followed if n.op != Op.USE and any(p.origin is source for _, p in n.parents)
+    ]
+    return bool(users) and all(
+        node.time < since
+        and not node.holder
+        and not may_be_same_tensor(node)
+        and all(p.origin is source or p.kind is Kind.NUMBER for _, p in node.parents)
+        for node in users
+    )
+
+
+def _is_conversion(node: Node) -> bool:
+    """Whether the node may be another name for a tensor that existed before."""
+    return node.op == "identity" and any(p.kind is Kind.TENSOR for _, p in node.parents)
