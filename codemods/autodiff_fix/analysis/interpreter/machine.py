@@ -196,7 +196,11 @@ class Machine:
         if len(merged) > limits.ALTERNATIVES:
             merged = self._condense(merged, site)
         if len(merged) > 1 and any(map(conditions.is_intricate, merged.values())):
-            return self._one_of(list(merged))
+            values = list(merged)
+            merged = dict(zip(values, self._arbitrary(len(values), []), strict=True))
+            # As one node, they all still lead to what they share.
+            if all(isinstance(value, Node) and value.kind is Kind.TENSOR for value in values):
+                merged = self._condense(merged, site)
         if len(merged) <= 1:
             return next(iter(merged), NONE)
         return Choice(tuple((guard, value) for value, guard in merged.items()))
@@ -273,9 +277,6 @@ class Machine:
             values = list(self._condense(dict.fromkeys(values, perhaps), site))
         guards = self._arbitrary(len(values), self.memo.setdefault(("any", key), []))
         return self.choose(zip(guards, values, strict=True), site)
-
-    def _one_of(self, values: Sequence[Value]) -> Choice:
-        return Choice(tuple(zip(self._arbitrary(len(values), []), values, strict=True)))
 
     def _arbitrary(self, count: int, choices: list[Guard]) -> list[Guard]:
         """Conditions of which exactly one holds."""
