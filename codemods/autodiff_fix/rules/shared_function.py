@@ -19,8 +19,9 @@ again, nothing is raised: it goes on training the old one.
 ```
 
 Each model gets one instance, made where the model is. Where the call cannot see that place, a
-cached factory gives the instance for each model and optimizer. Traced helpers that make the
-variables lose their decorator too, and are traced as part of their caller.
+cached factory gives the instance for each model and optimizer. A method whose model is replaced on
+`self` is traced anew there. Traced helpers that make the variables lose their decorator too, and
+are traced as part of their caller.
 
 Fix safety: safe when every call is in sight. There is no fix where new models share one optimizer,
 since giving each its own changes what is computed. Built models with plain SGD may share a
@@ -39,6 +40,7 @@ from autodiff_fix.analysis.tensorflow.creation import late_builds, shared_optimi
 from autodiff_fix.analysis.values import Optimizer
 from autodiff_fix.findings import Finding, Note
 from autodiff_fix.rules.repairs.instances import instances_fix
+from autodiff_fix.rules.repairs.renewal import renewing_fix
 
 RULE = "shared-function"
 _ADVICE = (
@@ -104,5 +106,5 @@ def check(facts: Facts) -> Iterator[Finding]:
                     Note(baked.change.site.span, "silently ignored"),
                 ),
                 advice=_ADVICE.format(name=_name(trace)),
-                fix=instances_fix(facts, trace),
+                fix=instances_fix(facts, trace) or renewing_fix(facts, trace),
             )

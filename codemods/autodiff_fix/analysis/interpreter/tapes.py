@@ -100,6 +100,9 @@ def new_variable(machine: Machine, given: Call) -> Node:
     variable = tensors.leaf(machine, given.site, dtype=dtype)
     variable.cells["trainable"] = given.get(1, "trainable") or NONE
     variable.cells["initial_value"] = given.first
+    if machine.context.tapes and sources:
+        content = tensors.derive(machine, given.site, "assign", [given.first], cut=Cut.ASSIGN)
+        variable.cells[tensors.CONTENT] = content
     machine.emit(Creation, given.site, made=variable)
     return variable
 

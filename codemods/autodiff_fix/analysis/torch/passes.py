@@ -253,8 +253,10 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Run, passes: list[Pas
         judging.owned -= generators
         judging.unsure -= generators
         judging.leaks_into |= generators
+        trained = {h for n in fooling.reach if weights.is_source(n) and (h := weights.holder_of(n))}
         fooling.trains_adversary |= any(
-            weights.touches(found.discriminator, h) for h in fooling.owned - fooling.unsure
+            weights.touches(found.discriminator, h)
+            for h in trained & fooling.owned - fooling.unsure
         )
         judging.trains_adversary |= fooling.trains_adversary and bool(generators)
     for each in passes:
