@@ -105,16 +105,20 @@ TRACED_FAULTS = {
         def run(x):
             return Linear(3)(x)
     """,
-    "an entry of a dict": """
+    "a dict that is changed under another name": """
         config = {"scale": 1.0}
 
         @tf.function
-        def run(x):
-            return x * config["scale"]
+        def run(x):  # A comment ends this line.
+            scale = max(0, config["scale"])
+            return x * scale
+
+        def double(settings):
+            settings["scale"] = 2.0
 
         def main(x):
             run(x)
-            config["scale"] = 2.0
+            double(config)
             return run(x)
     """,
 }

@@ -81,14 +81,19 @@ class Layout:
         target = _TARGET.match(line_before(self.data, offset))
         return [target[1]] if target else []
 
-    def is_in_loop(self, offset: int, since: int) -> bool:
-        """Whether a loop that starts after `since` is around the place."""
+    def is_in_loop(self, offset: int) -> bool:
+        """Whether the place is in a comprehension's line, or inside a loop statement."""
         end = self.data.find(b"\n", offset)
         line = self.data[offset - len(line_before(self.data, offset)) : end if end > 0 else None]
-        return b" for " in line or any(
-            len(self.block(loop.end())) > offset - loop.start()
-            for loop in _LOOP.finditer(self.data, since, offset)
-        )
+        return b" for " in line or bisect_right(self._loop_edges, offset) % 2 == 1
+
+    @cached_property
+    def _loop_edges(self) -> list[int]:
+        """Where each outermost loop starts and ends."""
+        edges = [0, 0]
+        while loop := _LOOP.search(self.data, edges[-1]):
+            edges += loop.start(), loop.start() + len(self.block(loop.start()))
+        return edges
 
     def block(self, offset: int) -> bytes:
         """The line at the offset and all that is indented under it. In doubt, more."""

@@ -16,7 +16,9 @@ from autodiff_fix.analysis.layout import Header, Layout, line_before
 
 _WORD = re.compile(rb"[A-Za-z_\x80-\xff][\w\x80-\xff]*")
 _NAME = re.compile(rb"\.?[A-Za-z_\x80-\xff][\w\x80-\xff]*")
-_PARAMETER = re.compile(rb"[(,]\s*(\w+)")
+_PARAMETER = re.compile(rb"[(,][\s*]*(\w+)")
+_END_OF_SIGNATURE = re.compile(rb"\)\s*(?::|->)")
+_KEY = re.compile(rb"""\[["'](\w+)["']\]""")
 _PROSE = re.compile(rb'\n[ \t]*#[^\n]*|"""[^"]*(?:"(?!"")[^"]*)*"""')
 _LOOP = re.compile(rb"\b(?:for|while)\b")
 # What stands before the first `=` of a line, and before a later one.
@@ -62,7 +64,7 @@ class Screen:
             owners = self._layout.owners(offset)
             start = owners[-1].start if owners else 0
             name = self._data[offset : offset + 80].partition(b"(")[0]
-            if (start, name) in seen or self._layout.is_in_loop(offset, start):
+            if (start, name) in seen or self._layout.is_in_loop(offset):
                 found.append(offset)
             seen.add((start, name))
         return found
@@ -140,7 +142,7 @@ class Screen:
                 or (self._has_models and self._makes_models(text))
             )
             if not (b"lambda" in words or self._children[header.start]):
-                names -= own | set(_PARAMETER.findall(text.partition(b":\n")[0]))
+                names -= own | _parameters(text)
             uses = self._named_from(header, words)
             self._readings[header.start] = _Reading(has_effects, names, uses)
         return self._readings[header.start]
@@ -190,7 +192,7 @@ class Screen:
             counts = Counter(name for name, _ in _targets(repeated) if name[:1] != b".")
             counts.update(_WORD.findall(b" ".join(each for each, _ in _BINDS.findall(repeated))))
             if scope:
-                counts.update(set(_WORD.findall(text.partition(b":\n")[0])))
+                counts.update(_parameters(text))
             self._rebound[key] = {name for name, count in counts.items() if count > 1}
         return self._rebound[key]
 
@@ -228,8 +230,12 @@ def _is_visible(header: Header, around: Sequence[Header]) -> bool:
 
 
 def _code(text: bytes) -> bytes:
-    """The text without docstrings and lines of comment."""
-    return _PROSE.sub(b"", text)
+    """The text without docstrings and lines of comment, and with keys written as attributes."""
+    return _KEY.sub(rb"[0].\1", _PROSE.sub(b"", text))
+
+
+def _parameters(function: bytes) -> set[bytes]:
+    return set(_PARAMETER.findall(_END_OF_SIGNATURE.split(function, maxsplit=1)[0]))
 
 
 def _targets(text: bytes) -> list[tuple[bytes, bytes]]:
