@@ -74,8 +74,9 @@ def test_hundreds_of_branches_in_a_row(tmp_path: Path, branch: str) -> None:
     assert rules_in(tmp_path, code) == {"second-backward": 1}
 
 
-def test_hundreds_of_arms(tmp_path: Path) -> None:
-    arms = "el".join(f"if mode == {n}:\n    loss = loss * {n}\n" for n in range(300))
+@pytest.mark.parametrize("count", [*range(1, limits.ALTERNATIVES + 3), 300])
+def test_any_number_of_arms(tmp_path: Path, count: int) -> None:
+    arms = "el".join(f"if mode == {n}:\n    loss = loss + {n}\n" for n in range(count))
     code = f"{TORCH}def step(mode):\n{indented(LOSS + arms + TWICE)}"
     assert rules_in(tmp_path, code) == {"second-backward": 1}
 

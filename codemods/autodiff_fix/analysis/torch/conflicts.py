@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.context import Loop, call_path, loop_between
 from autodiff_fix.analysis.events import GradientRead
@@ -20,7 +21,8 @@ from autodiff_fix.analysis.values import Cut, Node, Op
 from autodiff_fix.frameworks import operations, torch
 
 # Of many passes through one node, a later one is compared with this many before it.
-_RECENT_PASSES = 4
+# One call makes a pass for each value that its loss may have.
+_RECENT_PASSES = limits.ALTERNATIVES
 
 
 class Remedy(Enum):
