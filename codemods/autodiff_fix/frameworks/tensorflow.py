@@ -32,7 +32,9 @@ CALLS = table(
         Meaning.IS_TENSOR: "tensorflow.is_tensor",
         Meaning.INPUT: "keras.Input keras.layers.Input keras.layers.InputLayer",
         Meaning.LAYER: "keras.Sequential keras.Model keras.models.Sequential keras.models.Model",
-        Meaning.WRAPPER: "keras.mixed_precision.LossScaleOptimizer",
+        Meaning.WRAPPER: """
+            keras.mixed_precision.LossScaleOptimizer keras.optimizers.LossScaleOptimizer
+        """,
         Meaning.HARMLESS: """
             tensorflow.print tensorflow.device tensorflow.name_scope tensorflow.TensorSpec
             tensorflow.control_dependencies tensorflow.random.set_seed keras.backend.clear_session
@@ -117,6 +119,7 @@ JACOBIAN_ARGUMENTS = (
     "experimental_use_pfor",
 )
 OPTIMIZER_ASKS_TAPE = words("minimize compute_gradients")
+SCALES_LOSS = words("scale_loss get_scaled_loss")
 OPTIMIZER_APPLIES = words("apply_gradients apply")
 ASSIGNMENTS = words("assign assign_add assign_sub")
 ALL_WEIGHTS = words("trainable_variables trainable_weights variables weights")

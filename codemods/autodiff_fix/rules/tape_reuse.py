@@ -20,7 +20,7 @@ that is passed on, the tape becomes persistent and is deleted after its last use
 `--tape-strategy persistent` always does that, and `split` never does.
 
 Fix safety: safe. It is unsafe where the tape goes to code that is out of sight. There is no fix
-where a loop keeps updating the weights from one recording, since persistence would repeat a stale
+where the sources change between the queries, since persistence would repeat a stale
 gradient.
 """
 
@@ -32,7 +32,13 @@ from autodiff_fix.analysis.events import Escape, Overwrite, Query
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.tensorflow.coverage import gaps_in
-from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site, outdated, update_between
+from autodiff_fix.analysis.tensorflow.tapes import (
+    Life,
+    has_late_source,
+    lives_by_site,
+    outdated,
+    update_between,
+)
 from autodiff_fix.analysis.values import contents
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes
@@ -57,10 +63,10 @@ def _outdated(life: Life, query: Query, update: Overwrite) -> Finding:
         rule=RULE,
         at=query.site.span,
         message=f"`{life.name}` is asked again about weights that have changed",
-        why="it was recorded once, so each round silently applies the first round's gradient.",
+        why="it was recorded once, so it silently gives the gradient at the old weights.",
         label="the same gradient each time",
         notes=(Note(update.site.span, "the weights change, and the recording does not"),),
-        advice=f"move the `with` block of `{life.name}` into the loop",
+        advice=f"record the forward pass again after `{update.site.text}`",
     )
 
 
@@ -80,8 +86,11 @@ def _finding(facts: Facts, site: Site, life: Life, lives: list[Life]) -> Finding
     fix = None
     if update := update_between(facts, life, first, second):
         notes.append(Note(update.site.span, "the weights change, and the recording does not"))
-        why += " `persistent=True` would apply the first round's gradient again and again."
-        advice = f"move the `with` block of `{life.name}` into the loop"
+        why += " `persistent=True` would give the gradient at the old weights again."
+        advice = f"record the forward pass again after `{update.site.text}`"
+    elif any(map(has_late_source, lives)):
+        why += " `persistent=True` would give `None`, since the source is newer than the recording."
+        advice = f"record the forward pass again for each new source of `{life.name}`"
     elif any(query in gaps_in(facts) for each in lives for query in each.queries):
         advice = f"first get the whole target onto `{life.name}`; then {advice}"
     else:

@@ -6,7 +6,7 @@ import ast
 
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import NEVER
-from autodiff_fix.analysis.context import Frame
+from autodiff_fix.analysis.context import Context, Frame
 from autodiff_fix.analysis.interpreter import (
     attributes,
     blocks,
@@ -242,7 +242,7 @@ def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]
         elif name in keywords:
             bound[name] = keywords.pop(name)
         elif (default := defaults.get(name)) and not given.is_open:
-            bound[name] = expressions.evaluate(machine, default)
+            bound[name] = _default(machine, function, default)
         else:
             bound[name] = _unknown_argument(machine, parameter, site)
     if signature.vararg:
@@ -266,3 +266,15 @@ def _unknown_argument(machine: Machine, parameter: ast.arg, function: Site) -> N
 
 def is_function(value: Value) -> bool:
     return attributes.function_in(value) is not None
+
+
+def _default(machine: Machine, function: Function, expression: ast.expr) -> Value:
+    """A default is evaluated once, and shared by all calls."""
+    if isinstance(expression, ast.Constant):
+        return Const(expression.value)
+    key = ("default", machine.run, function, expression)
+    if key not in machine.memo:
+        with machine.within(Context(machine.context.frame, function.closure)):
+            machine.memo[key] = expressions.evaluate(machine, expression)
+    value: Value = machine.memo[key]
+    return value

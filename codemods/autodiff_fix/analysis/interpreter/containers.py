@@ -19,6 +19,7 @@ from autodiff_fix.analysis.values import (
     Items,
     Kind,
     Layer,
+    Lazy,
     Node,
     Op,
     Table,
@@ -160,6 +161,9 @@ def append(machine: Machine, items: Items, value: Value, site: Site) -> None:
 
 
 def extend(machine: Machine, items: Items, source: Value, site: Site) -> None:
+    if isinstance(source, Lazy):
+        source.run(lambda item: append(machine, items, item, site))
+        return
     more = loops.collect(machine, source, site)
     for guard, entry in more.entries:
         only_if(machine, guard, partial(append, machine, items, entry, site))

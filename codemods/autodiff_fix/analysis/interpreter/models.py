@@ -326,6 +326,8 @@ def optimizer_method(
     if name == "add_param_group" and isinstance(optimizer, Optimizer):
         _hold(machine, optimizer, given.first, site)
         return NONE
+    if name in tensorflow.SCALES_LOSS:
+        return tensors.derive(machine, site, "mul", given.values, Kind.TENSOR)
     tape = next((each for each in given.values if isinstance(each, Tape)), None)
     if tape and name in tensorflow.OPTIMIZER_ASKS_TAPE:
         result = tapes.query(machine, tape, name, given)

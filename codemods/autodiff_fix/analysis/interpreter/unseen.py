@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.analysis.events import Escape
-from autodiff_fix.analysis.interpreter import calls, tensors
+from autodiff_fix.analysis.interpreter import attributes, calls, tensors
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Tape, Thing, Traced, Value, contents
 from autodiff_fix.frameworks import hints
@@ -14,6 +14,8 @@ def call(machine: Machine, name: str, given: Call, callee: Node | None = None) -
     if given.values:
         machine.record(Escape, given.site, values=given.values, callee=name)
     for value in given.values:
+        if function := attributes.function_in(value):
+            machine.run.skipped.append(function.site)  # It may be called there.
         if any(isinstance(each, Tape | Traced) for each in contents(value)):
             reason = "a tape or traced function goes to code that is out of sight"
             machine.lose_track(given.site, reason)

@@ -90,7 +90,8 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
         leads = leading_to(visible, reader_of(facts, lost), is_visible)
         if gap := _blocked(life, query, leads, followed, is_total=len(lost) == len(subjects)):
             return gap
-        if len(lost) == len(subjects) and (steps := _discrete_steps(facts, life, query, followed)):
+        is_hopeless = len(lost) == len(subjects) and not leads
+        if is_hopeless and (steps := _discrete_steps(facts, life, query, visible)):
             return Gap(life, query, Cause.DISCRETE, steps, is_total=True)
     # A source that gets some gradient may still miss that of a whole term.
     leads = leading_to(visible, reader_of(facts, subjects), is_visible)
@@ -171,12 +172,14 @@ def _blocked(
     return None
 
 
-def _discrete_steps(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
+def _discrete_steps(facts: Facts, life: Life, query: Query, visible: list[Node]) -> list[Node]:
     """The operations such as `argmax` that stand between the target and all its sources."""
-    ends = [
-        n
-        for n in followed
-        if n.cut is Cut.DISCRETE and n.op in operations.PICKS and life.has_recorded(n)
-    ]
+    if any(_may_hide_sources(facts, life, node, []) for node in visible):
+        return []
+    ends = [node for node in visible if node.op in operations.PICKS and node.time > life.tape.time]
     is_source = reader_of(facts, [source_subject(each) for each in query.sources])
-    return [end for end in ends if any(map(is_source, upstream([end], life.has_recorded)))]
+    return [
+        end
+        for end in ends
+        if any(map(is_source, upstream([end], lambda n: n.time > life.tape.time)))
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -26,8 +26,19 @@ from autodiff_fix.analysis.events import (
 )
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown
-from autodiff_fix.analysis.syntax import Site
-from autodiff_fix.analysis.values import Node, Op, Scope, Tape, Thing, contents
+from autodiff_fix.analysis.syntax import Site, names_read
+from autodiff_fix.analysis.values import (
+    Function,
+    Method,
+    Node,
+    Op,
+    Partial,
+    Scope,
+    Tape,
+    Thing,
+    Value,
+    contents,
+)
 from autodiff_fix.frameworks import operations
 
 # Of many queries of one tape, a later one is compared with this many before it.
@@ -170,8 +181,8 @@ def _note_keepers(run: Run, lives: dict[Tape, Life]) -> None:
             if isinstance(each, Tape) and each in lives:
                 lives[each].is_deleted = True
     for value in (*(v for escape in run.all(Escape) for v in escape.values), run.result):
-        for each in contents(value) if value else ():
-            if isinstance(each, Tape) and each in lives:
+        for each in _tapes_in(value) if value else ():
+            if each in lives:
                 lives[each].escapes = True
 
 
@@ -202,9 +213,9 @@ def reads_source(facts: Facts, node: Node, subject: Thing) -> bool:
 
 
 def update_between(facts: Facts, life: Life, first: Query, second: Query) -> Overwrite | None:
-    """A change to the sources between two rounds that ask the tape about the same recording."""
-    loop = loop_between(first, second)
-    if loop is None or call_path(first) != call_path(second):
+    """A change to the sources between two queries that ask the tape the same thing."""
+    is_repeat = loop_between(first, second) and call_path(first) == call_path(second)
+    if not is_repeat and not _have_same_targets(first, second):
         return None
     subjects = {source_subject(each) for each in second.sources} & {
         source_subject(each) for each in first.sources
@@ -222,7 +233,7 @@ def outdated(facts: Facts, life: Life) -> tuple[Query, Overwrite] | None:
     if not life.tape.persistent or life.reuse is None:
         return None
     for first, second in pairwise(life.queries):
-        is_same = [n.origin for _, n in first.targets] == [n.origin for _, n in second.targets]
+        is_same = _have_same_targets(first, second)
         is_renewed = any(first.time < each.time < second.time for each in life.enters)
         if is_same and not is_renewed and (update := update_between(facts, life, first, second)):
             return second, update
@@ -245,3 +256,40 @@ def is_followed(life: Life, node: Node) -> bool:
 
 def reader_of(facts: Facts, subjects: list[Thing]) -> Callable[[Node], bool]:
     return lambda node: any(reads_source(facts, node, each) for each in subjects)
+
+
+def _have_same_targets(first: Query, second: Query) -> bool:
+    return [n.origin for _, n in first.targets] == [n.origin for _, n in second.targets]
+
+
+def has_late_source(life: Life) -> bool:
+    """Whether a query's source was computed only after the tape had stopped recording."""
+    return any(
+        source.origin.time > life.tape.time
+        and source.origin.parents
+        and not (
+            source.origin.holder
+            or life.has_recorded(source.origin)
+            or may_be_same_tensor(source.origin)
+        )
+        for query in life.queries
+        for source in query.sources
+    )
+
+
+def _tapes_in(value: Value) -> Iterator[Tape]:
+    """The tapes that code which is given the value can reach."""
+    for each in contents(value):
+        if isinstance(each, Tape):
+            yield each
+        elif isinstance(each, Method):
+            yield from _tapes_in(each.receiver)
+        elif isinstance(each, Partial):
+            for inner in (each.function, *each.positional, *each.keywords.values()):
+                yield from _tapes_in(inner)
+        elif isinstance(each, Function):
+            scope: Scope | None = each.closure
+            while scope is not None:
+                held = (scope.cells.get(name) for name in names_read(each.node))
+                yield from (tape for tape in held if isinstance(tape, Tape))
+                scope = scope.parent

@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Access, Append, Escape
+from autodiff_fix.analysis.events import Access, Append, Escape, Read
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import (
     Definition,
@@ -107,6 +107,7 @@ def parties_to(facts: Facts, channels: list[Channel]) -> list[Party]:
     found: dict[ast.AST, Party] = {}
     for channel in channels:
         slot = channel.slot
+        require(not channel.container or not _is_read_while_tracing(facts, slot.leaks[0]))
         accesses: list[Access] = [*slot.leaks] if channel.container else [*slot.writes, *slot.reads]
         for access in accesses:
             trace = access.context.trace
@@ -313,3 +314,13 @@ def _is_left_by_helper(channel: Channel, trace: Trace) -> bool:
     is_plain = not trace.implicit and trace.caller.trace is None and not channel.container
     is_own = trace.frame is not None and own[0].owner is trace.frame.receiver
     return is_plain and is_own and own[0] in slot.leaks and own[0].guard == trace.guard
+
+
+def _is_read_while_tracing(facts: Facts, put: Access) -> bool:
+    """Whether traced code does more with the container than put the value in."""
+    reads = (read for run in facts.runs for read in run.all(Read) if read.context.trace)
+    return any(read.value is put.owner and not _is_receiver(read.site, put.site) for read in reads)
+
+
+def _is_receiver(read: Site, put: Site) -> bool:
+    return read.is_inside(put) and not read.is_inside(stored_by(put))
