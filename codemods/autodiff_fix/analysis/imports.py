@@ -38,6 +38,11 @@ class Imports:
             self._resolved[key] = self._search(parts, level, home, start)
         return self._resolved[key]
 
+    def forget(self) -> None:
+        """Drop the caches that grow with the number of files."""
+        for cache in (self._parents, self._listings, self._resolved, self._files, self._children):
+            cache.clear()
+
     def parent_of(self, path: Path) -> Path:
         parent = self._parents.get(path)
         if parent is None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from weakref import WeakKeyDictionary, proxy
 
@@ -23,7 +26,8 @@ from autodiff_fix.sources.project import Project
 
 # A name that an import makes available, and the ways to autodiff through it.
 Way = tuple[str, tuple[bytes, ...]]
-_MOST_CACHED = 30_000
+_MOST_CACHED = 12_000
+_SEPARATORS = bytes.maketrans(b".,()#;:\\", b" " * 8)
 
 
 class Relevance:
@@ -35,6 +39,7 @@ class Relevance:
         self._exports: dict[Path, dict[str, tuple[bytes, ...]]] = {}
         self._sizes: dict[Path, int] = {}
         self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
+        self._imports_in: dict[Path, tuple[Path, ...]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
     def outline(self, path: Path, data: bytes | None = None, *, screened: bool = False) -> Outline:
@@ -43,6 +48,7 @@ class Relevance:
             if len(self._outlines) > _MOST_CACHED:
                 for cache in (self._own, self._outlines, self._exports, self._sizes, self._ways):
                     cache.clear()
+                self._imports.forget()
             code = self._code(path, data)
             layout = Layout(code)
             own, imported = self._autodiff_in(path, code), self._imported(path, layout)
@@ -136,17 +142,29 @@ class Relevance:
         """Who imports what, among the files that name the top package or are in it."""
         if top not in self._importers:
             index = self._importers[top] = {}
-            word, inside = top.stem.encode(), str(top)
+            inside = str(top)
+            naming = set(self._files_by_imported_word.get(os.fsencode(top.stem), ()))
             for path in self._project.files():
-                code = self._code(path, None)
-                if word in code or str(path).startswith(inside):
-                    for imported in self._imported_files(path, code):
+                if path in naming or str(path).startswith(inside):
+                    if path not in self._imports_in:
+                        self._imports_in[path] = tuple(self._imported_files(path))
+                    for imported in self._imports_in[path]:
                         index.setdefault(imported, []).append(path)
         return self._importers[top]
 
-    def _imported_files(self, path: Path, code: bytes) -> set[Path]:
+    @cached_property
+    def _files_by_imported_word(self) -> dict[bytes, list[Path]]:
+        """The project is read once, however many of its packages have findings."""
+        index: dict[bytes, list[Path]] = defaultdict(list)
+        for path in self._project.files():
+            parts = chain.from_iterable(import_statements(self._code(path, None)))
+            for word in set(b" ".join(parts).translate(_SEPARATORS).split()):
+                index[word].append(path)
+        return index
+
+    def _imported_files(self, path: Path) -> set[Path]:
         modules = []
-        for statement in import_statements(code):
+        for statement in import_statements(self._code(path, None)):
             for each in parse_import(*statement):
                 if found := self._resolve(each, path):
                     modules += [
