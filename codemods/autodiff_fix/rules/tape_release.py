@@ -21,7 +21,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 
 from autodiff_fix.analysis.context import Loop, loop_between
 from autodiff_fix.analysis.events import Enter, Overwrite
@@ -97,6 +97,14 @@ def _second_round(life: Life) -> tuple[Enter, Loop] | None:
         asks = loop and any(query.context.round_of(loop) is not None for query in life.queries)
         if loop and asks and not loop.unrolled and life.both_run(before, after):
             return after, loop
+    # A whole training loop may also stand inside the one block.
+    for first, second in pairwise(
+        each for each in life.run.all(Overwrite) if life.tape in each.context.tapes
+    ):
+        loop = loop_between(first, second)
+        asks = loop and any(query.context.round_of(loop) for query in life.queries)
+        if loop and asks and not loop.unrolled and loop.started > life.enters[-1].time:
+            return life.enters[-1], loop
     return None
 
 

@@ -166,7 +166,10 @@ def _comes_first(facts: Facts, earlier: Trace, late: Trace, guard: Guard) -> boo
     conditions = facts.conditions
     if earlier.key == late.key or not conditions.compatible(earlier.guard, guard):
         return False
-    return earlier.site == late.site or happen_together(conditions, earlier.guard, guard)
+    # An instance that an unknown index picks may well be the late one's own.
+    is_same_instance = NEVER not in map(conditions.whichever_item, (earlier.guard, late.guard))
+    is_repeat = earlier.site == late.site and is_same_instance
+    return is_repeat or happen_together(conditions, earlier.guard, guard)
 
 
 def _first_uses(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
+from autodiff_fix.analysis.bindings import variable_in
 from autodiff_fix.analysis.context import site_in
 from autodiff_fix.analysis.syntax import AnyFunction, Site, argument, has_unpacking, last_name
 from autodiff_fix.analysis.tensorflow.tapes import Life
@@ -73,9 +74,7 @@ def _is_read_before_binding(life: Life) -> bool:
     """In a loop, code above the binding would see the last round's tape."""
     variable = life.variable
     assert variable is not None
-    binding = variable.site
-    same_scope = [each for each in binding.file.names(variable.name) if each.scope == binding.scope]
-    first = min(same_scope, key=lambda each: each.position)
+    first = variable_in(variable.site.scope, variable.name).mentions[0]
     return isinstance(getattr(first.node, "ctx", None), ast.Load)
 
 
