@@ -31,6 +31,8 @@ class Script:
         monkeypatch.setattr(candidates, "worth_analysing", lambda path, data, project: True)
         monkeypatch.setattr(rules, "examine", self._examine)
         monkeypatch.setattr(rewrite, "render", _render)
+        # On a slow machine a run would start workers, and spawned ones do not have these stand-ins.
+        monkeypatch.setattr("autodiff_fix.pipeline.run._SECONDS_WORTH_PROCESSES", float("inf"))
 
     def _examine(self, path, project, settings):
         self.on_examine(path)
