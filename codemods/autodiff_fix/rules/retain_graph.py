@@ -29,9 +29,9 @@ from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy
 from autodiff_fix.analysis.torch.passes import Pass
 from autodiff_fix.analysis.torch.retention import avoidable_flags
 from autodiff_fix.analysis.torch.staleness import stale_in
-from autodiff_fix.changes import Change, RemoveArgument, Replace
 from autodiff_fix.findings import Finding, Fix, Reference, Safety
 from autodiff_fix.rules.repairs import passes
+from autodiff_fix.rules.repairs.flags import switched_off
 
 RULE = "retain-graph"
 
@@ -48,12 +48,6 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield _needless(flag.site, flag.passes[0])
 
 
-def _removal(flag: Site, this: Pass) -> Change:
-    call = this.event.site
-    is_followed = flag.node in getattr(call.node, "args", ())[:-1]
-    return Replace(flag.span, "False") if is_followed else RemoveArgument(call.span, flag.span)
-
-
 def _needless(flag: Site, this: Pass) -> Finding:
     return Finding(
         rule=RULE,
@@ -61,7 +55,7 @@ def _needless(flag: Site, this: Pass) -> Finding:
         message=f"the graph of `{passes.loss_name(this)}` is retained, but no later pass uses it",
         why="its saved tensors stay in memory while the next forward pass makes its own.",
         label="keeps the graph for nothing",
-        fix=Fix("remove `retain_graph=True`", Safety.SAFE, (_removal(flag, this),)),
+        fix=Fix("remove `retain_graph=True`", Safety.SAFE, (switched_off(this.event.site, flag),)),
         reference=Reference.AS_IS,
     )
 
@@ -88,7 +82,7 @@ def _hidden(facts: Facts, flag: Site, conflicts: list[Conflict]) -> Finding:
             repairs[0],
             description=f"remove the flag, and {repairs[0].description}",
             safety=Safety.SAFE if is_safe else Safety.UNSAFE,
-            changes=(*changes, _removal(flag, conflict.first)),
+            changes=(*changes, switched_off(conflict.first.event.site, flag)),
             changes_results=changes_results,
         )
     notes = passes.sharing_notes(facts, conflict, "", "this pass goes through it again")

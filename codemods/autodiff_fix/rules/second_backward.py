@@ -65,7 +65,7 @@ def _finding(facts: Facts, conflict: Conflict) -> Finding:
     elif conflict.remedy is Remedy.RECOMPUTE:
         change = max((each.change for each in conflict.stale), key=lambda event: event.time)
         notes += (Note(passes.seen_from(change, second.event).span, "the weights change here"),)
-        fix = recomputing_fix(facts, second, set(conflict.shared), change.time)
+        fix = recomputing_fix(second, set(conflict.shared), change.time)
         why = (
             f"`{loss}` needs that gradient, and the weights have changed since, "
             "so neither a detach nor `retain_graph=True` is right."

@@ -87,7 +87,7 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale], carried: Conflict | N
         fix, reference = passes.cutting_fix(facts, carried), passes.reference_of(carried)
         fix = fix and replace(fix, changes_results=True)
     else:
-        fix = recomputing_fix(facts, this, nodes, max(each.change.time for each in stale))
+        fix = recomputing_fix(this, nodes, max(each.change.time for each in stale))
         reference = Reference.RECOMPUTED
     is_noticed = isinstance(first.change, Step) or first.change.noticed
     return Finding(

@@ -30,10 +30,11 @@ from autodiff_fix.analysis.syntax import Site, argument, is_true
 from autodiff_fix.analysis.tensorflow.coverage import gaps_in
 from autodiff_fix.analysis.tensorflow.forgetting import forgotten_by
 from autodiff_fix.analysis.tensorflow.tapes import Life, lives_by_site, outdated
-from autodiff_fix.changes import Change, Insert, RemoveArgument, Replace, Side
+from autodiff_fix.changes import Insert, Side
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes
 from autodiff_fix.rules.repairs.chain_rule import chain_rule_fix
+from autodiff_fix.rules.repairs.flags import switched_off
 
 RULE = "tape-release"
 
@@ -122,10 +123,6 @@ def _needless(site: Site, flag: Site, lives: list[Life]) -> Finding | None:
         isinstance(e.node, ast.GeneratorExp) for e in query.ancestors()
     ):
         return None
-    is_followed = flag.node in getattr(site.node, "args", ())[:-1]
-    change: Change = (
-        Replace(flag.span, "False") if is_followed else RemoveArgument(site.span, flag.span)
-    )
     return Finding(
         rule=RULE,
         at=site.span,
@@ -133,7 +130,7 @@ def _needless(site: Site, flag: Site, lives: list[Life]) -> Finding | None:
         why="its activations outlive the backward pass for nothing.",
         label="need not be persistent",
         notes=(Note(query.span, "its only use"),),
-        fix=Fix("remove `persistent=True`", Safety.SAFE, (change,)),
+        fix=Fix("remove `persistent=True`", Safety.SAFE, (switched_off(site, flag),)),
         reference=Reference.AS_IS,
     )
 

@@ -82,7 +82,7 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
     if late := _after_block(life, query, visible, followed):
         return late
     subjects = [source_subject(each) for each in query.sources]
-    if unwatched := unwatched_sources(facts, life, query, followed):
+    if unwatched := unwatched_sources(life, query, followed):
         return Gap(life, query, Cause.UNWATCHED, unwatched, len(unwatched) == len(subjects))
     known = [n for n in followed if n.holder is None or n.is_leaf or is_followed(life, n)]
     lost = [each for each in subjects if not any(reads_source(facts, n, each) for n in known)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from autodiff_fix.analysis.events import Query
-from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_unknown, upstream
 from autodiff_fix.analysis.tensorflow.tapes import (
     Life,
@@ -12,7 +11,7 @@ from autodiff_fix.analysis.tensorflow.tapes import (
 from autodiff_fix.analysis.values import NONE, Const, Kind, Node, Op
 
 
-def unwatched_sources(facts: Facts, life: Life, query: Query, followed: list[Node]) -> list[Node]:
+def unwatched_sources(life: Life, query: Query, followed: list[Node]) -> list[Node]:
     watched = {node.origin for watch in life.watches for node in watch.watched}
     watched -= {origin for origin in watched if _is_watched_too_late(life, origin, followed)}
     if any(is_unknown(n) or n.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(n) for n in watched):

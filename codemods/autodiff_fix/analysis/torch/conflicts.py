@@ -79,11 +79,9 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
             nodes = [
                 n for n in nodes if facts.conditions.compatible(first.reach[n], second.reach[n])
             ]
-            live = [n for n in nodes if weights.is_live(n) or _is_the_loss(first, second, n)]
+            live = [n for n in nodes if weights.is_live(n) or _is_the_loss(first, n)]
             if nodes:
-                evident = (
-                    n for n in live if weights.has_graph(n) or _is_the_loss(first, second, n)
-                )
+                evident = (n for n in live if weights.has_graph(n) or _is_the_loss(first, n))
                 certain = any(_is_certain(facts, first, second, node) for node in evident)
                 loop = loop_between(first.event, second.event)
                 found.append(Conflict(first, second, live or nodes, certain, loop))
@@ -93,7 +91,7 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
     return found
 
 
-def _is_the_loss(first: Pass, second: Pass, node: Node) -> bool:
+def _is_the_loss(first: Pass, node: Node) -> bool:
     """The one way back from a loss requires a gradient, or the first pass would have failed."""
     chain = upstream(first.roots, lambda each: len(each.parents) == 1 and not each.saves)
     return node in chain and not (node.doubtful and not node.holder)

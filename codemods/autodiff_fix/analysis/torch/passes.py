@@ -116,7 +116,7 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
     )
     if event.inputs is not None:
         wanted = leading_to(nodes, lambda node: _is_input(weights, event, node))
-        if all(_is_understood(weights, each, wanted) for each in event.inputs):
+        if all(_is_understood(each, wanted) for each in event.inputs):
             # The pass ends at an input, without running the operation that made it.
             ends = {
                 each.origin
@@ -179,7 +179,7 @@ def _is_input(weights: Weights, event: Backward, node: Node) -> bool:
     return False
 
 
-def _is_understood(weights: Weights, given: Node, wanted: set[Node]) -> bool:
+def _is_understood(given: Node, wanted: set[Node]) -> bool:
     return given.origin in wanted or given.origin.op in (Op.WEIGHTS, Op.WEIGHT, Op.VARIABLE)
 
 
@@ -289,7 +289,7 @@ def _own_by_use(facts: Facts, this: Pass, holder: Thing) -> bool:
         if not conditions.compatible(touch.guard, surviving) or isinstance(touch, Overwrite):
             continue
         if not isinstance(touch, Zero):
-            is_leak = isinstance(touch, Step) and _stepped_earlier_in_round(this, holder, touch)
+            is_leak = isinstance(touch, Step) and _stepped_earlier_in_round(this, touch)
             (this.leaks_into if is_leak else this.owned).add(holder)
             if isinstance(touch, Step) and not getattr(touch.optimizer, "exact", True):
                 this.unsure.add(holder)
@@ -302,7 +302,7 @@ def _own_by_use(facts: Facts, this: Pass, holder: Thing) -> bool:
     return any(isinstance(touch, Step | GradientRead) for touch in this.timeline.touches(holder))
 
 
-def _stepped_earlier_in_round(this: Pass, holder: Thing, step: Step) -> bool:
+def _stepped_earlier_in_round(this: Pass, step: Step) -> bool:
     """Whether the step is the next round's, while another optimizer's step follows the pass."""
     loop = loop_between(this.event, step)
     if loop is None:

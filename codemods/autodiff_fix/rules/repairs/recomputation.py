@@ -8,7 +8,6 @@ from collections.abc import Collection
 
 from autodiff_fix.analysis.context import Frame, site_in
 from autodiff_fix.analysis.events import Write
-from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import leading_to
 from autodiff_fix.analysis.syntax import COMPREHENSIONS, Site, names_read, names_written
 from autodiff_fix.analysis.torch.passes import Pass
@@ -20,7 +19,7 @@ from autodiff_fix.rules.repairs.naming import listed
 _RANDOM = re.compile(r"\b(rand\w*|normal_?|uniform_?)\(")
 
 
-def recomputing_fix(facts: Facts, this: Pass, outdated: Collection[Node], since: int) -> Fix | None:
+def recomputing_fix(this: Pass, outdated: Collection[Node], since: int) -> Fix | None:
     """Repeat, after `since`, the statements that made the outdated nodes or built on them."""
     affected = leading_to(this.reach, outdated.__contains__)
     old = sorted((node for node in affected if node.time < since), key=lambda node: node.time)

@@ -39,7 +39,7 @@ def recording_fix(facts: Facts, gap: Gap) -> Fix | None:
         case Cause.BEFORE_BLOCK:
             return _moving_forward(gap, block, first)
         case Cause.UNWATCHED:
-            return _watching(gap, block, first)
+            return _watching(gap, first)
     return None
 
 
@@ -171,7 +171,7 @@ def _spelled(gap: Gap, source: Node) -> Site | None:
     return site if is_path(site.node) else None
 
 
-def _watching(gap: Gap, block: Site, first: Site) -> Fix | None:
+def _watching(gap: Gap, first: Site) -> Fix | None:
     life, enter = gap.life, gap.life.enters[0]
     sites = [_spelled(gap, node) for node in gap.nodes]
     if gap.query.context.frame is not enter.context.frame or not all(sites) or not life.stores:
