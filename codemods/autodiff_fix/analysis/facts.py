@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 from autodiff_fix.analysis.entries import run_file
-from autodiff_fix.analysis.events import Run
+from autodiff_fix.analysis.events import Access, Read, Run, Write
 from autodiff_fix.analysis.interpreter.attributes import function_in
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.keras_version import keras_version
@@ -75,6 +75,18 @@ class Facts:
         for run in self.all_runs:
             for node in run.nodes:
                 index[node.site.node].append(node)
+        return index
+
+    def accesses(self, name: str) -> list[Access]:
+        """The reads and writes of every variable, attribute or entry of that name, in order."""
+        return self._accesses.get(name, [])
+
+    @cached_property
+    def _accesses(self) -> dict[str, list[Access]]:
+        index: dict[str, list[Access]] = defaultdict(list)
+        every: list[Access] = [a for r in self.all_runs for a in (*r.all(Read), *r.all(Write))]
+        for access in sorted(every, key=lambda each: each.time):
+            index[access.name].append(access)
         return index
 
     def is_relevant(self, site: Site) -> bool:

@@ -221,10 +221,19 @@ class Class(Value):
 
 
 @dataclass(eq=False, slots=True)
+class Hook(Thing):
+    """A function that PyTorch calls with a module's output, and the handle that removes it."""
+
+    function: Value = NONE
+    is_removed: bool = False
+
+
+@dataclass(eq=False, slots=True)
 class Model(Thing):
     """Something that may hold weights, itself or through its `parts`."""
 
     parts: list[Value] = field(default_factory=list)
+    hooks: tuple[Hook, ...] = ()
     is_keras: bool = False
 
 

@@ -14,6 +14,7 @@ _NETWORK = words("""
     model net network generator gen discriminator disc dis critic actor policy encoder decoder
     backbone trunk head classifier rnn lstm gru cell cnn mlp vae autoencoder student g d
 """)
+_DISCRIMINATOR = words("discriminator disc dis d netd adversary")
 _LOSS = words("loss losses criterion crit cost objective bce mse ce nll entropy err error")
 _RECURRENT = words("rnn lstm gru cell recurrent")
 _ADJUSTS = words("set update decay anneal adjust change reduce schedule")
@@ -39,6 +40,10 @@ def suggests_network(name: str) -> bool:
     if suggests_loss(name) or suggests_optimizer(name):
         return False
     return _suggests(_NETWORK, name) or name.lower() in ("netg", "netd")
+
+
+def suggests_discriminator(name: str) -> bool:
+    return _suggests(_DISCRIMINATOR, name)
 
 
 def suggests_loss(name: str) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from autodiff_fix.frameworks.meanings import words
 
 SUMS = words("add add_n sub subtract sum mean reduce_sum reduce_mean neg negative stack")
+REDUCTIONS = words("sum mean norm")
 SCALINGS = words("mul multiply div divide")
 PRODUCTS = words("mul multiply")
 LOG_PROBABILITIES = words("log_prob log_softmax log")

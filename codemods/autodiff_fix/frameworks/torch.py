@@ -114,6 +114,7 @@ GRAD_ARGUMENTS = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_g
 ALL_WEIGHTS = words("parameters named_parameters")
 ONE_WEIGHT = words("weight bias")
 OVERWRITES_WEIGHTS = words("load_state_dict")
+ADDS_FORWARD_HOOK = "register_forward_hook"
 SUBMODULES = words("children modules")
 HELPER_PREPARES = words("prepare setup setup_module setup_optimizers prepare_model unwrap_model")
 HELPER_BACKWARD = words("backward manual_backward")

@@ -16,9 +16,9 @@ These programs mostly run, and learn nothing or the wrong thing:
 Gradient accumulation over several passes, frozen backbones and gradients that are relayed by hand
 are not faults.
 
-Fix safety: removing a rewrapping is safe, and so is moving a `zero_grad()` that wipes its own
-step's gradients. Adding a `zero_grad()` is unsafe, since the sum may have been meant. The rest is
-reported.
+Fix safety: it is safe to remove a rewrapping, or an `.item()` from a term of the loss, and to move
+a `zero_grad()` that wipes its own step's gradients. Adding a `zero_grad()` is unsafe, since the sum
+may have been meant. The rest is reported.
 """
 
 from __future__ import annotations

@@ -18,9 +18,12 @@ type of the tensors that it is combined with. Eager code that prints or keeps th
 `float(...)`. Where eager code compares it, the variable is `float64` and is cast in the trace, so
 that no threshold moves.
 
-Fix safety: safe for a number that the trace only computes with, since a value assigned after
-tracing was meant to take effect. It changes the results, and may add a variable to a checkpoint.
-There is no fix for a flag that picks a branch, a tensor, or a layer's `trainable`.
+A flag, a name or a count that the traced function itself reads becomes its argument, so that each
+value gets a graph of its own.
+
+Fix safety: safe, since a value assigned after tracing was meant to take effect. It changes the
+results, and may add a variable to a checkpoint. There is no fix for a tensor, a layer's
+`trainable`, or a flag whose other branch would make variables.
 """
 
 from __future__ import annotations
@@ -30,6 +33,7 @@ from collections.abc import Iterator
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.tensorflow.baking import baked_in
 from autodiff_fix.findings import Finding, Note
+from autodiff_fix.rules.repairs.arguments import argument_fix
 from autodiff_fix.rules.repairs.variables import variable_fix
 
 RULE = "frozen-attribute"
@@ -57,5 +61,5 @@ def check(facts: Facts) -> Iterator[Finding]:
             label="silently ignored",
             notes=(Note(baked.read.site.span, "baked into the graph here"),),
             advice=advice,
-            fix=variable_fix(facts, baked),
+            fix=variable_fix(facts, baked) or argument_fix(facts, baked),
         )

@@ -11,7 +11,8 @@ to train. Entered again and again, it keeps every round.
 ```
 
 A tape that is asked once loses its `persistent=True`. One that serves a set-up and many rounds is
-rewritten as `tape-reentry` does. A local tape that dies when its function returns is not reported.
+rewritten as `tape-reentry` does. A list that collects the tape of every round is reported. A local
+tape that dies when its function returns is not.
 
 Fix safety: safe, since no number changes. A tape that a closure, a generator or another module may
 still use is left alone.
@@ -24,7 +25,7 @@ from collections.abc import Iterator
 from itertools import combinations, pairwise
 
 from autodiff_fix.analysis.context import Loop, loop_between
-from autodiff_fix.analysis.events import Enter, Overwrite
+from autodiff_fix.analysis.events import Append, Delete, Enter, Overwrite
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site, argument, is_true
 from autodiff_fix.analysis.tensorflow.coverage import gaps_in
@@ -49,7 +50,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             for life in lives
         ):
             continue  # Its gradients are wrong, and that comes first.
-        finding = _growing(facts, lives)
+        finding = _growing(facts, lives) or _collected(site, lives)
         if not any(life.escapes for life in lives) and not _is_imported(facts, lives[0]):
             finding = finding or _needless(site, site.at(flag), lives) or _kept(facts, site, lives)
         if finding:
@@ -106,6 +107,32 @@ def _second_round(life: Life) -> tuple[Enter, Loop] | None:
         asks = loop and any(query.context.round_of(loop) for query in life.queries)
         if loop and asks and not loop.unrolled and loop.started > life.enters[-1].time:
             return life.enters[-1], loop
+    return None
+
+
+def _collected(site: Site, lives: list[Life]) -> Finding | None:
+    """A list that takes each round's tape, though the older ones are never asked again."""
+    for earlier, later in pairwise(lives):
+        loop = loop_between(earlier.tape, later.tape)
+        store = next((each for each in earlier.stores if isinstance(each, Append)), None)
+        if not loop or loop.unrolled or not store or earlier.escapes or not earlier.queries:
+            continue
+        is_kept = (
+            any(each.owner is store.owner for each in later.stores)
+            and not getattr(store.owner, "bounded", False)
+            and not any(each.owner is store.owner for each in earlier.run.all(Delete))
+        )
+        if is_kept and earlier.queries[-1].time < later.tape.time:
+            return Finding(
+                rule=RULE,
+                at=store.site.span,
+                message=f"`{store.site.text}` keeps the persistent tape of every round alive",
+                why="each holds all that it recorded, and only the newest can still be of use.",
+                label="grows with each round",
+                notes=(Note(site.span, "made anew in each round"),),
+                advice="keep the gradients, or only the latest tape",
+                reference=Reference.AS_IS,
+            )
     return None
 
 

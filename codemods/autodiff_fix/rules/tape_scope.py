@@ -9,6 +9,7 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
 | the source is a plain tensor | `tape.watch` it |
 | `model.predict` gives a NumPy array | call the model |
 | Keras 3 weights are passed to `watch`, which raises | drop the call; they are watched anyway |
+| a penalty on the weights is computed before the block | move it in |
 | a forward call comes before the block | move it in (unsafe) |
 | a value goes through NumPy, `argmax` or `Variable.assign` | reported |
 
@@ -20,7 +21,7 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
  grads = tape.gradient(loss, model.trainable_variables)
 ```
 
-Fix safety: safe for the first four, since what the target visibly depends on was meant to be on
+Fix safety: safe for the first five, since what the target visibly depends on was meant to be on
 the tape. A forward call before the block may have been meant to stay frozen. Targets that are
 computed outside on purpose, and `tf.stop_gradient`, are not reported.
 """

@@ -10,7 +10,7 @@ from autodiff_fix.analysis.events import Enter
 from autodiff_fix.analysis.interpreter import assignments, calls, expressions, statements
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Site, last_name
-from autodiff_fix.analysis.values import NONE, Instance, Lazy, Mode, Tape, Value
+from autodiff_fix.analysis.values import NONE, Hook, Instance, Lazy, Mode, Tape, Value
 from autodiff_fix.frameworks import hints
 from autodiff_fix.frameworks.meanings import Meaning
 
@@ -49,6 +49,8 @@ def _enter(machine: Machine, manager: Value, site: Site, body: Callable[[Value],
             context = context._replace(excuse=site)
         with machine.within(context):
             body(manager)
+        if isinstance(manager, Hook):
+            machine.change(manager, "is_removed", True)
     return NONE
 
 

@@ -43,9 +43,17 @@ def define(machine: Machine, node: Definition | ast.ClassDef, owner: Class | Non
 
     if not isinstance(node, ast.ClassDef) and not node.decorator_list:
         return function(machine, node, owner)
-    if context.frame.function and owner is None:
+    if owner is None and (context.frame.function or _may_register(machine, node)):
         return compute()
     return Deferred(compute)
+
+
+def _may_register(machine: Machine, node: Definition | ast.ClassDef) -> bool:
+    """A program's own decorator may file the function where it is later found without its name."""
+    cells = machine.context.scope.cells
+    return machine.is_script and any(
+        isinstance(cells.get(last_name(each)), Function) for each in node.decorator_list
+    )
 
 
 def function(machine: Machine, node: AnyFunction, owner: Class | None = None) -> Function:

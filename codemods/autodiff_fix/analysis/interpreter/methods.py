@@ -25,6 +25,7 @@ from autodiff_fix.analysis.values import (
     Const,
     Cut,
     Helper,
+    Hook,
     Instance,
     Items,
     Kind,
@@ -72,6 +73,9 @@ def _known(machine: Machine, receiver: Value, name: str, given: Call) -> Value |
             )
         case Model():
             return models.method(machine, receiver, name, given)
+        case Hook():
+            machine.change(receiver, "is_removed", True)
+            return NONE
         case Helper():
             return _of_helper(machine, name, given)
         case Super(receiver=Instance() as instance):

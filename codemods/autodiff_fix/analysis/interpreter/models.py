@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from autodiff_fix.analysis.conditions import ALWAYS
 from autodiff_fix.analysis.events import (
     Build,
@@ -33,6 +35,7 @@ from autodiff_fix.analysis.values import (
     Const,
     Cut,
     External,
+    Hook,
     Instance,
     Items,
     Kind,
@@ -112,6 +115,17 @@ def copy(machine: Machine, original: Value, given: Call) -> Value:
 
 
 def call(machine: Machine, model: Model, given: Call) -> Value:
+    output = _forward(machine, model, given)
+    for hook in model.hooks:
+        if not hook.is_removed:
+            arguments = [model, machine.items(given.site, given.positional), output]
+            run = partial(calls.call, machine, hook.function, Call(given.site, arguments))
+            replacement = machine.branch([(hook.guard, run)], given.site)
+            output = output if replacement == NONE else replacement
+    return output
+
+
+def _forward(machine: Machine, model: Model, given: Call) -> Value:
     site = given.site
     if model.is_keras:
         machine.record(Build, site, subject=model)
@@ -136,10 +150,14 @@ def _build_once(machine: Machine, model: Instance, site: Site) -> None:
                 calls.call(machine, build, Call(site, is_open=True))
 
 
+def _runs_own_code(stage: Value) -> bool:
+    return isinstance(stage, Instance) or (isinstance(stage, Model) and bool(stage.hooks))
+
+
 def _call_layer(machine: Machine, layer: Layer, given: Call) -> Value:
     site = given.site
     stages = [each for part in layer.parts for each in contents(part)]
-    if layer.type_name == "Sequential" and any(isinstance(each, Instance) for each in stages):
+    if layer.type_name == "Sequential" and any(map(_runs_own_code, stages)):
         value = given.first
         for stage in stages:
             if isinstance(stage, Model) or (
@@ -171,6 +189,10 @@ def method(machine: Machine, model: Model, name: str, given: Call) -> Value | No
     site = given.site
     if isinstance(model, Instance) and not model.of.foreign_bases:
         return None
+    if name == torch.ADDS_FORWARD_HOOK and len(given.values) == 1:
+        hook = machine.make(Hook, site, function=given.first)
+        machine.change(model, "hooks", (*model.hooks, hook))
+        return hook
     if isinstance(model, Layer):
         if name in ("add", "append", "add_module", "extend", "insert") and given.positional:
             _add_part(model, given.positional[-1])
@@ -349,8 +371,8 @@ def _may_be_optimizer(unknown: Node) -> bool:
 def _apply(machine: Machine, optimizer: Thing, values: list[Value], site: Site) -> None:
     machine.emit(Build, site, subject=optimizer)
     subjects = (tensors.subject_of(node) for _, node in tensors.parents_in(machine, values, site))
-    for subject, partial in dict.fromkeys(each for each in subjects if each):
-        machine.emit(Overwrite, site, subject=subject, partial=partial, by=optimizer)
+    for subject, is_part in dict.fromkeys(each for each in subjects if each):
+        machine.emit(Overwrite, site, subject=subject, partial=is_part, by=optimizer)
 
 
 def _each_module(machine: Machine, model: Model, name: str, given: Call) -> Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from autodiff_fix.analysis.events import Query
@@ -45,6 +45,8 @@ class Gap:
     nodes: list[Node]
     # No source gets a gradient.
     is_total: bool
+    # It is a whole term, computed from the weights alone.
+    is_penalty: bool = False
 
 
 def _in_this_round(query: Query) -> Callable[[Node], bool]:
@@ -96,7 +98,8 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
     # A source that gets some gradient may still miss that of a whole term.
     leads = leading_to(visible, reader_of(facts, subjects), is_visible)
     reached = leading_to(known, reader_of(facts, subjects), lambda node: is_followed(life, node))
-    for term in terms(targets, leads.__contains__):
+    ends = {node for node in followed if not is_followed(life, node)}
+    for term in terms(targets, leads.__contains__, ends):
         if term in leads and term not in reached and term in followed and term not in targets:
             behind = upstream([term], lambda node: is_followed(life, node))
             is_constant = not any(_may_hide_sources(facts, life, node, subjects) for node in behind)
@@ -104,12 +107,24 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
             is_offset = gap and len(gap.nodes) == 1 and not _is_summed(targets, term, leads)
             if gap and (gap.cause is Cause.ASSIGN or (gap.cause is Cause.HOST and not is_offset)):
                 return gap
+            if gap and gap.cause is Cause.BEFORE_BLOCK and _is_penalty(targets, term, leads):
+                return replace(gap, is_penalty=True)
     return None
 
 
 def _is_summed(targets: list[Node], term: Node, leads: set[Node]) -> bool:
     """Whether the term is added to the loss, rather than taken from it as a baseline is."""
     return term in upstream(targets, lambda node: node in leads and node.op != "sub")
+
+
+def _is_penalty(targets: list[Node], term: Node, leads: set[Node]) -> bool:
+    """Whether a term that is added to the loss reads the weights without applying a network."""
+    behind = [node for node in upstream([term], leads.__contains__) if node in leads]
+    return (
+        _is_summed(targets, term, leads)
+        and any(node.is_leaf or node.op in (Op.WEIGHT, Op.WEIGHTS) for node in behind)
+        and not any(node.holder and node.saves for node in behind)
+    )
 
 
 def _may_hide_sources(facts: Facts, life: Life, node: Node, subjects: list[Thing]) -> bool:

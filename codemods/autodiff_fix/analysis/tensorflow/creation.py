@@ -20,7 +20,7 @@ from autodiff_fix.analysis.events import (
     Run,
     Write,
 )
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_unknown
 from autodiff_fix.analysis.syntax import Site, last_name, own_nodes
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
@@ -160,6 +160,27 @@ def late_builds(facts: Facts) -> Iterator[LateBuild]:
                 if first and subject.time < trace.started and not trace.implicit:
                     yield LateBuild(run, subject, first, trace)
                     break
+
+
+@derived
+def builds_after_first_call(facts: Facts) -> set[Site]:
+    """The traced functions that would make variables, or step others, if traced at each call."""
+    built: dict[Thing, Guard] = {}
+    first_calls: dict[object, Trace] = {}
+    found = set()
+    for run in facts.all_runs:
+        for trace in run.traces:
+            first_calls.setdefault((trace.traced, trace.receiver), trace)
+        uses = [use for _, use, _ in _first_uses(facts, run, built)]
+        stepped: dict[tuple[Thing, Thing], Thing] = {}
+        for update in (each for each in run.all(Overwrite) if each.by):
+            stepped.setdefault((update.by or update, update.subject), update)
+        for use in (*uses, *stepped.values(), *run.all(Creation)):
+            for trace in use.context.trace.nesting() if use.context.trace else ():
+                is_first = first_calls.get((trace.traced, trace.receiver)) is trace
+                if not is_first or not facts.conditions.implies(trace.guard, use.guard):
+                    found.add(trace.traced.site)
+    return found
 
 
 def _comes_first(facts: Facts, earlier: Trace, late: Trace, guard: Guard) -> bool:

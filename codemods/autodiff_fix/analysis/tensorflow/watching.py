@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.analysis.events import Query
-from autodiff_fix.analysis.graph import is_unknown, upstream
+from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream
 from autodiff_fix.analysis.tensorflow.tapes import (
     Life,
     may_be_same_tensor,
@@ -51,13 +51,17 @@ def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool
     users = [
         n for n in followed if n.op != Op.USE and any(p.origin is source for _, p in n.parents)
     ]
-    return bool(users) and all(
-        node.time < since
+    missed = [
+        node
+        for node in users
+        if node.time < since
         and not node.holder
         and not may_be_same_tensor(node)
         and all(p.origin is source or p.kind is Kind.NUMBER for _, p in node.parents)
-        for node in users
-    )
+    ]
+    # What is computed before the block may be meant as a constant, if the block reads it too.
+    is_in_block = any(life.has_recorded(node) and is_uncut(node) for node in missed)
+    return bool(missed) and (is_in_block or missed == users)
 
 
 def _is_conversion(node: Node) -> bool:

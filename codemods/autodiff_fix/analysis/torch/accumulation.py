@@ -40,7 +40,8 @@ def hoards_in(facts: Facts) -> Iterator[Hoard]:
             if store.context.rounds:
                 by_site[store.site.node].append((run, store))
     for stores in by_site.values():
-        if len(stores) < 2 or any(n in through for _, s in stores for n in nodes_in(s.value)):
+        is_needed = any(n in through for _, s in stores for n in nodes_in(s.value))
+        if len(stores) < 2 or (is_needed and not _is_needed_once(facts, stores)):
             continue
         hoards = []
         latest: dict[object, Access] = {}
@@ -51,10 +52,23 @@ def hoards_in(facts: Facts) -> Iterator[Hoard]:
                 hoards.append(hoard)
         if hoards:
             cuts = [site for each in hoards for site in each.cuts or ()]
-            is_whole = all(each.cuts for each in hoards)
+            is_whole = not is_needed and all(each.cuts for each in hoards)
             yield Hoard(
                 hoards[0].store, hoards[0].loop, list(dict.fromkeys(cuts)) if is_whole else None
             )
+
+
+def _is_needed_once(facts: Facts, stores: list[tuple[Run, Access]]) -> bool:
+    """Whether each entry of a list serves the passes of its own round, and no others."""
+    through = passes_through(facts)
+    return all(
+        isinstance(store, Append)
+        and not run.is_open
+        and node in through
+        and all(each.event.context.rounds == store.context.rounds for each in through[node])
+        for run, store in stores
+        for node in nodes_in(store.value)
+    )
 
 
 def _hoard(facts: Facts, run: Run, earlier: Access, store: Access) -> Hoard | None:

@@ -59,9 +59,27 @@ def adversaries_in(weights: Weights, passes: list[Pass]) -> Iterator[Adversaries
                 mixes = [generator in shapes[i].mixed for i in (earlier, later)]
                 # A conditional GAN concatenates in both passes. If the signs disagree, none counts.
                 signs = {pair for pair in (tuple(sees_real), tuple(mixes)) if pair[0] != pair[1]}
+                if not signs:
+                    signs = _by_order_of_steps(weights, first, second, discriminator, generator)
                 if len(signs) == 1:
                     judging, fooling = (first, second) if signs.pop()[0] else (second, first)
                     yield Adversaries(generator, discriminator, judging, fooling)
+
+
+def _by_order_of_steps(
+    weights: Weights, first: Pass, second: Pass, discriminator: Thing, generator: Thing
+) -> set[tuple[bool, ...]]:
+    """For a network that is called a discriminator, each pass is for the step that follows it."""
+    judges = (h for h in first.holders if weights.touches(discriminator, h))
+    names = (name for holder in judges for name in weights.names_of(holder))
+    if not any(map(hints.suggests_discriminator, names)):
+        return set()
+    steps = first.run.all(Step)
+    between = [s.optimizer for s in steps if first.event.time < s.time < second.event.time]
+    after = next((s.optimizer for s in steps if s.time > second.event.time), None)
+    if len(between) != 1 or {between[0], after} != {discriminator, generator}:
+        return set()
+    return {(after is generator, after is discriminator)}
 
 
 def _is_real_half(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.context import Loop
@@ -10,7 +11,10 @@ from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_linear, is_uncut, leading_to, upstream
 from autodiff_fix.analysis.torch.conflicts import Conflict
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, nodes_in
+from autodiff_fix.analysis.values import Node, Op, nodes_in
+from autodiff_fix.frameworks import hints, operations
+
+_ADDING = frozenset({"add", "sub", "neg", Op.USE, Op.MERGE})
 
 
 @dataclass(frozen=True)
@@ -50,4 +54,34 @@ def carried_by(facts: Facts, conflict: Conflict) -> Carried:
         next((s for s in reversed(lasting) if node in nodes_in(s.value)), None) for node in crossing
     ]
     found = [] if None in stores else list(dict.fromkeys(each for each in stores if each))
-    return Carried(loop, found, any(node in summed for node in crossing))
+    is_sum = any(node in summed or _is_total_of_losses(facts, node) for node in crossing)
+    return Carried(loop, found, is_sum)
+
+
+def _is_total_of_losses(facts: Facts, carried: Node) -> bool:
+    """Whether it is a number from before the loop, to which each round only adds scalars."""
+    is_live = weights_of(facts).is_live
+    added = upstream([carried], lambda node: node.op in _ADDING)
+    starts_as_number = any(
+        node.op in ("add", "sub") and sum(is_live(parent) for _, parent in node.parents) == 1
+        for node in added
+    )
+    return starts_as_number and all(
+        _is_scalar(facts, node) for node in added if is_live(node) and node.op not in _ADDING
+    )
+
+
+def _is_scalar(facts: Facts, term: Node) -> bool:
+    is_live = weights_of(facts).is_live
+    scaled = upstream([term], lambda node: node.op in _ADDING or node.op in operations.SCALINGS)
+    ends = (n for n in scaled if is_live(n) and n.op not in _ADDING | operations.SCALINGS)
+    return all(
+        hints.suggests_loss(node.name or node.op)
+        or (node.op in operations.REDUCTIONS and not _has_axis(node.site.node))
+        for node in ends
+    )
+
+
+def _has_axis(call: ast.AST) -> bool:
+    given = [*getattr(call, "args", ()), *(each.value for each in getattr(call, "keywords", ()))]
+    return any(isinstance(each, ast.Constant | ast.UnaryOp | ast.Tuple) for each in given)

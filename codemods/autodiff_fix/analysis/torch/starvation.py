@@ -15,6 +15,7 @@ from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
 from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, runs_with_unseen_zeroing
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing
+from autodiff_fix.frameworks import operations
 
 _BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
 
@@ -110,9 +111,15 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
         return None
     if severed := _severed(facts, step, last, whole=True):
         return severed
-    # An `argmax` is only at fault where the loss has no other weights to go to.
-    if all(getattr(each, "parents", ()) for each in last.holders):
-        return _severed(facts, step, last, (*_BY_MISTAKE, Cut.DISCRETE), whole=True)
+    # An `argmax` is at fault where the loss has no other weights, or these have no other loss.
+    has_no_weights = all(getattr(each, "parents", ()) for each in last.holders)
+    is_never_fed = not run.is_open and not any(
+        is_trained(holder) for each in passes_of(facts) for holder in each.holders
+    )
+    if has_no_weights or is_never_fed:
+        picked = _severed(facts, step, last, (*_BY_MISTAKE, Cut.DISCRETE), whole=True)
+        if has_no_weights or (picked and picked.cuts[0].op in operations.PICKS):
+            return picked
     orphans = [
         h
         for h in last.holders

@@ -155,6 +155,18 @@ class Weights:
             if node.holder is not None and node.op in (Op.NETWORK, Op.CALL)
         }
 
+    def names_of(self, holder: Thing) -> list[str]:
+        """What the holder, and the models of the project that it is a part of, are called by."""
+        frames = (frame for run in self._facts.runs for frame in run.frames)
+        return [self.name_of(holder)] + [
+            last_name(frame.call.node)
+            for frame in frames
+            if frame.call
+            and isinstance(frame.receiver, Instance)
+            and frame.receiver.is_network
+            and self.families.covers(frame.receiver, holder)
+        ]
+
     def name_of(self, holder: Thing) -> str:
         return self._applied_as.get(holder) or getattr(holder, "name", "") or holder.site.text
 

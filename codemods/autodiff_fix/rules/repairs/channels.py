@@ -6,7 +6,7 @@ import ast
 from dataclasses import dataclass, field
 
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Access, Append, Escape, Read
+from autodiff_fix.analysis.events import Access, Append, Read
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import (
     Definition,
@@ -18,17 +18,9 @@ from autodiff_fix.analysis.syntax import (
     parameters,
 )
 from autodiff_fix.analysis.tensorflow.leaks import Slot
-from autodiff_fix.analysis.values import Function, Instance, Scope, contents
+from autodiff_fix.analysis.values import Function, Instance, Scope
+from autodiff_fix.rules.repairs.callers import calls_of_traced, receiver_of, require
 from autodiff_fix.rules.repairs.naming import unused_name
-
-
-class NoFix(Exception):
-    pass
-
-
-def require(condition: object) -> None:
-    if not condition:
-        raise NoFix
 
 
 def related(slots: list[Slot]) -> list[list[Slot]]:
@@ -226,26 +218,10 @@ def _has_eager_readers(facts: Facts, channel: Channel, functions: list[Party]) -
 
 
 def _find_callers(facts: Facts, traced: Party) -> None:
-    function, wrapper = traced.function, traced.trace.traced
-    require(
-        not facts.unreadable_callers and not (traced.takes and "input_signature" in wrapper.options)
-    )
-    escapes = (v for run in facts.runs for each in run.all(Escape) for v in each.values)
-    require(not any(wrapper in contents(value) for value in escapes))
-    traced.overrides = facts.relatives_of(function)
+    require(not (traced.takes and "input_signature" in traced.trace.traced.options))
+    traced.overrides = facts.relatives_of(traced.function)
     require(not (traced.overrides and traced.gives))
-    binding = wrapper.site.statement.node
-    aliases = [
-        getattr(each, "id", None) or getattr(each, "attr", "")
-        for each in getattr(binding, "targets", ())
-    ]
-    calls = facts.calls_of([function, *traced.overrides], aliases)
-    require(calls is not None)
-    traced.calls = calls or []
-    # Python and Keras call some methods without naming them.
-    traces = (t for run in facts.runs for t in run.traces if t.traced.site == wrapper.site)
-    require(all(t.site in traced.calls or t.site == function.site for t in traces))
-    require(function.name not in ("__call__", "call"))
+    traced.calls = calls_of_traced(facts, traced.trace, [traced.function, *traced.overrides])
     require(not any(has_unpacking(call.node) for call in traced.calls if traced.takes))
 
 
@@ -295,14 +271,6 @@ def can_be_local(facts: Facts, channel: Channel, functions: list[Party]) -> bool
 
 def is_forwarding(traced: Party, call: Site) -> bool:
     return any(call.scope == each.site for each in (traced.function, *traced.overrides))
-
-
-def receiver_of(call: Site) -> str:
-    function = call.child("func")
-    require(isinstance(function.node, ast.Attribute))
-    receiver = function.child("value")
-    require(is_path(receiver.node) or receiver.code == "super()")
-    return "self" if receiver.code == "super()" else receiver.code
 
 
 def _is_left_by_helper(channel: Channel, trace: Trace) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from itertools import takewhile
 from typing import cast
 
 from autodiff_fix.analysis.events import Backward, Step
@@ -25,6 +26,11 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     """Take away the one wrapping that cuts the loss."""
     outer, spell = fault.cuts[-1], Speller()
     site = outer.site
+    if _is_number_in_a_sum(facts, fault):
+        tensor = site.child("func").child("value") if outer.op == "item" else site.child("args", 0)
+        code = tensor.code if _is_atom(tensor.node) else f"({tensor.code})"
+        changes = (Replace(site.span, code),)
+        return Fix(f"use `{tensor.text}`, which keeps the graph", Safety.SAFE, changes, True)
     if not _is_plain_wrapping(facts, fault):
         return None
     if outer.cut is Cut.REWRAP:
@@ -46,7 +52,7 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
         # `torch.tensor` takes the number out of each, whatever its shape.
         flat = "" if _is_reduced_at_once(site) else ".reshape(-1)"
         code = f"{spell(site.file, 'torch.stack')}({code}){flat}"
-    elif not is_path(bare) and not isinstance(bare, ast.Call):
+    elif not _is_atom(bare):
         is_alone = site.parent == site.statement and argument(site.node, None, "dtype") is None
         code = code if is_alone else f"({code})"
     if dtype := argument(site.node, None, "dtype"):
@@ -58,6 +64,30 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     # A cut that only the loss goes through was never meant; one before a network may have been.
     safety = Safety.UNSAFE if _feeds_network(facts, fault, outer) else Safety.SAFE
     return Fix(f"use `{code}`, which keeps the graph", safety, (*spell.imports, change), True)
+
+
+def _is_atom(expression: ast.AST) -> bool:
+    return is_path(expression) or isinstance(expression, ast.Call)
+
+
+def _is_number_in_a_sum(facts: Facts, fault: Severed) -> bool:
+    """Whether the only cut is an `.item()` or `float()` in the very expression of the loss."""
+    cut, *others = fault.cuts
+    if others or fault.is_whole or cut.op not in ("item", "float"):
+        return False
+    assignment = cut.site.statement
+    around = takewhile(lambda each: each != assignment, cut.site.parent.ancestors())
+    made = {root.origin.site.statement for root in fault.backward.roots}
+    return (
+        made == {assignment}
+        and all(isinstance(each.node, ast.BinOp | ast.UnaryOp) for each in around)
+        and all(parent.kind is Kind.TENSOR for _, parent in cut.parents)
+        and all(
+            each.event.site == fault.backward.event.site
+            for node in facts.nodes_at[cut.site.node]
+            for each in passes_through(facts).get(node, ())
+        )
+    )
 
 
 def _without_cuts(site: Site, cuts: set[ast.AST]) -> ast.AST:

@@ -151,7 +151,7 @@ def _moving_forward(gap: Gap, block: Site, first: Site) -> Fix | None:
     changes = tuple(Move(each.span, Side.BEFORE, first.span) for each in statements)
     return Fix(
         f"move `{place_of(gap).text}` into the `with` block, so that it is trained",
-        Safety.UNSAFE,
+        Safety.SAFE if gap.is_penalty else Safety.UNSAFE,
         changes,
         True,
     )

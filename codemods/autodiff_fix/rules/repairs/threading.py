@@ -27,16 +27,14 @@ from autodiff_fix.changes import (
     Surround,
 )
 from autodiff_fix.findings import Fix, Safety
+from autodiff_fix.rules.repairs.callers import NoFix, needs_keyword, receiver_of, require
 from autodiff_fix.rules.repairs.channels import (
     Channel,
-    NoFix,
     Party,
     can_be_local,
     channel_for,
     is_forwarding,
     parties_to,
-    receiver_of,
-    require,
     stored_by,
 )
 from autodiff_fix.rules.repairs.naming import listed, unused_name
@@ -177,18 +175,11 @@ def _at_callers(functions: list[Party]) -> list[Change]:
             for channel in traced.takes:
                 name = traced.locals[channel]
                 code = name if is_forwarding(traced, call) else _holder(traced, channel, call)
-                changes.append(
-                    SetArgument(call.span, name if _needs_keyword(traced, call) else None, code)
-                )
+                is_named = needs_keyword([traced.function, *traced.overrides], call)
+                changes.append(SetArgument(call.span, name if is_named else None, code))
             if traced.gives:
                 changes += _receiving(traced, call)
     return changes
-
-
-def _needs_keyword(traced: Party, call: Site) -> bool:
-    signatures = [each.node.args for each in (traced.function, *traced.overrides)]
-    has_optional = any(s.defaults or s.vararg or s.kwonlyargs for s in signatures)
-    return has_optional or bool(getattr(call.node, "keywords", ()))
 
 
 def _holder(traced: Party, channel: Channel, call: Site) -> str:

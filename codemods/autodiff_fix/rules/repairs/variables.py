@@ -41,10 +41,8 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     if not isinstance(baked.read, Read):
         return None
     name, key = baked.change.name, slot_key(baked.change)
-    everything: list[Access] = [
-        a for run in facts.all_runs for a in (*run.all(Read), *run.all(Write)) if a.name == name
-    ]
-    own = sorted((each for each in everything if slot_key(each) == key), key=lambda each: each.time)
+    everything = facts.accesses(name)
+    own = [each for each in everything if slot_key(each) == key]
     mentions = _mentions(facts, baked, own, everything)
     traced = {a.site for a in own if a.context.trace and not is_written(a.site.node)}
     dtype = _dtype(facts, traced)

@@ -1,0 +1,51 @@
+"""The calls of a traced function, for repairs that change its signature."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from autodiff_fix.analysis.context import Trace
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import Site, is_path, last_name
+from autodiff_fix.analysis.tensorflow.traces import escaped_functions, traces_by_site
+from autodiff_fix.analysis.values import Function
+
+
+class NoFix(Exception):
+    pass
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise NoFix
+
+
+def calls_of_traced(facts: Facts, trace: Trace, functions: Sequence[Function]) -> list[Site]:
+    """Every call of the function, which comes first, and of its overrides. Raises `NoFix`."""
+    traced, function = trace.traced, functions[0]
+    require(not facts.unreadable_callers and traced not in escaped_functions(facts))
+    aliases = map(last_name, getattr(traced.site.statement.node, "targets", ()))
+    calls = facts.calls_of(functions, aliases)
+    if calls is None:
+        raise NoFix
+    # Python and Keras call some methods without naming them.
+    named = {*calls, function.site}
+    require(all(each.site in named for _, each in traces_by_site(facts)[traced.site]))
+    require(function.name not in ("__call__", "call"))
+    return calls
+
+
+def needs_keyword(functions: Sequence[Function], call: Site) -> bool:
+    """Whether a new last argument has to be passed by its name."""
+    signatures = [each.node.args for each in functions]
+    has_optional = any(s.defaults or s.vararg or s.kwonlyargs for s in signatures)
+    return has_optional or bool(getattr(call.node, "keywords", ()))
+
+
+def receiver_of(call: Site) -> str:
+    function = call.child("func")
+    require(isinstance(function.node, ast.Attribute))
+    receiver = function.child("value")
+    require(is_path(receiver.node) or receiver.code == "super()")
+    return "self" if receiver.code == "super()" else receiver.code
