@@ -8,6 +8,8 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from autodiff_fix.pipeline import garbage
+
 _PROGRAM = "autodiff-fix"
 _CHECK = ("autodiff_fix_cli.command", "check_command")
 _INTERRUPTED = 130
@@ -19,6 +21,7 @@ _SUBCOMMANDS = {
 
 
 def run() -> None:
+    gc.set_threshold(*garbage.THRESHOLDS)
     for stream in sys.stdout, sys.stderr:
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

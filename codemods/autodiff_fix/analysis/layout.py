@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ _DEFINITIONS = (re.compile(rb"def +([\w\x80-\xff]+)"), re.compile(rb"class +([\w
 _LOOP = re.compile(rb"^[ \t]*(?:async +)?(?:for|while)\b", re.MULTILINE)
 _ALIAS = re.compile(rb"\w+[ \t]+as[ \t]+(\w+)")
 _TARGET = re.compile(rb"[ \t]*(\w+)[ \t]*[:=]")
+_LONG_QUOTE = re.compile(b'"""')
 _PROSE = re.compile(rb"#|`|>>>")
 _WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _OPENERS, _CLOSERS = (b"(", b"[", b"{"), (b")", b"]", b"}")
@@ -29,14 +30,16 @@ class Header(NamedTuple):
 
 
 class Layout:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, *, skips_strings: bool = False) -> None:
+        """Strings are told by counting quotes, which is right in all but freak files."""
         self.data = data
+        self._skips_strings = skips_strings
         self._mentions: dict[bytes, list[int]] = {}
 
     def mentions(self, word: bytes) -> list[int]:
         """The offsets of a name, or of an attribute if the word starts with a dot."""
         if word not in self._mentions:
-            self._mentions[word] = list(mentions(self.data, word))
+            self._mentions[word] = self.in_code(mentions(self.data, word))
         return self._mentions[word]
 
     @cached_property
@@ -80,6 +83,24 @@ class Layout:
             return [owners[0].name]
         target = _TARGET.match(line_before(self.data, offset))
         return [target[1]] if target else []
+
+    def in_code(self, offsets: Iterable[int]) -> list[int]:
+        return [each for each in offsets if not (self._skips_strings and self._is_in_string(each))]
+
+    def _is_in_string(self, offset: int) -> bool:
+        """Whether the place is plainly in a docstring or a message. In doubt, no."""
+        if bisect_right(self._long_quotes, offset) % 2:
+            return True
+        before = line_before(self.data, offset)
+        quotes = [count for quote in (b'"', b"'") if (count := before.count(quote))]
+        return len(quotes) == 1 and quotes[0] == 1 and b"{" not in before
+
+    @cached_property
+    def _long_quotes(self) -> list[int]:
+        """Where each string in triple quotes starts and ends, if they pair up plainly."""
+        found = [each.start() for each in _LONG_QUOTE.finditer(self.data)]
+        is_plain = len(found) % 2 == 0 and b"'''" not in self.data and b'f"""' not in self.data
+        return found if is_plain else []
 
     def is_in_loop(self, offset: int) -> bool:
         """Whether the place is in a comprehension's line, or inside a loop statement."""

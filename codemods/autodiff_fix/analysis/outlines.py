@@ -17,6 +17,7 @@ _IMPORT = re.compile(rb"import(?:[ \t]*\(([^)]*)|([ \t*][^\n;#]*))")
 _FROM = re.compile(rb"(?:^|[;:\xbf])[ \t\f]*from[ \t]*(\.*)[ \t]*([\w.\x80-\xff]*)[ \t]+$")
 _COMMENT = re.compile(rb"#[^\n]*")
 _CALLED_BY_THE_OBJECT = frozenset({b"__call__", b"forward", b"call", b"train_step"})
+_IN_EVERY_CLASS = frozenset({b"__init__", b"__call__", b"forward", b"call"})
 
 # Every fault needs one of these, in its own file or in a function that it calls. Each comes with
 # the text that it starts with, which is far quicker to search for than a pattern.
@@ -25,6 +26,9 @@ _GRAD = b".grad", re.compile(rb"\.grad\s*\(")
 _GRADIENT = b".gradient", re.compile(rb"\.gradient\s*\(")
 _JACOBIAN = b"jacobian", re.compile(rb"(?:(?<=\.)|(?<=\.batch_))jacobian\s*\(")
 _FUNCTION = b".function", re.compile(rb"\.function\b(?!\.)")
+_NAMES_OF_TENSORFLOW = frozenset({b"tf", b"tensorflow", b"v1", b"v2", b"def_function"})
+_ALIASED = re.compile(rb"import\b.*\bas\s+$")
+_RECEIVER = re.compile(rb"[\w\x80-\xff]*$")
 _FIT = b".fit(", re.compile(b"")
 _COMPILE = b".compile(", re.compile(b"")
 _FROM_AUTOGRAD = re.compile(rb"autograd[ \t]+import")
@@ -62,7 +66,7 @@ def autodiff_in(data: bytes) -> list[int]:
         found += _matches(data, *_GRAD)
         words += [b"grad", b"backward"] if _FROM_AUTOGRAD.search(data) else []
     if b"tensorflow" in data or b"tf.function" in data:
-        found += _matches(data, *_FUNCTION)
+        found += (o for o in _matches(data, *_FUNCTION) if _may_follow_tensorflow(data, o))
         words += [b"function"] if _matches(data, b"tensorflow", _IMPORTS_FUNCTION) else []
     if (fits := _matches(data, *_FIT)) and _matches(data, *_COMPILE):
         found += fits
@@ -82,6 +86,16 @@ def _matches(data: bytes, start: bytes, pattern: re.Pattern[bytes]) -> list[int]
             found.append(offset)
         offset = data.find(start, offset + 1)
     return found
+
+
+def _may_follow_tensorflow(data: bytes, offset: int) -> bool:
+    """Whether what stands before the dot can be that module, unlike the `op` of `op.function`."""
+    receiver = _RECEIVER.findall(data[max(offset - 40, 0) : offset])[0]
+    return bool(receiver) and (
+        receiver in _NAMES_OF_TENSORFLOW
+        or any(_ALIASED.search(line_before(data, each)) for each in mentions(data, receiver))
+        or any(data.find(receiver + each) >= 0 for each in (b" = tf", b" = tensorflow"))
+    )
 
 
 def is_trace(data: bytes, offset: int) -> bool:
@@ -117,9 +131,10 @@ def outline_of(layout: Layout, offsets: list[int]) -> Outline:
             names += [owners[0].name] * is_implicit
         elif names:
             exports[names[0]] = {b""}
-        for name in set(names) - followed - _CALLED_BY_THE_OBJECT - {b"__init__"}:
+        is_method = any(each.is_class for each in owners)
+        for name in set(names) - followed - (_IN_EVERY_CLASS if is_method else set()):
             pending += layout.mentions(name)
-        followed.update(names)
+            followed.add(name)
     return Outline(
         tuple(line_numbers(data, sorted(hot))),
         {name.decode("utf-8", "replace"): tuple(sorted(ways)) for name, ways in exports.items()},

@@ -50,8 +50,9 @@ class Relevance:
                     cache.clear()
                 self._imports.forget()
             code = self._code(path, data)
-            layout = Layout(code)
-            own, imported = self._autodiff_in(path, code), self._imported(path, layout)
+            layout = Layout(code, skips_strings=screened)
+            own = layout.in_code(self._autodiff_in(path, code))
+            imported = self._imported(path, layout)
             if screened and (own or imported):
                 screen = Screen(layout)
                 own = [o for o in own if not is_trace(code, o) or screen.trace_matters(o)]
@@ -68,7 +69,9 @@ class Relevance:
             found = self._exports[file] = {}  # Modules may import each other.
             code = self._code(file, None)
             self._sizes[file] = len(code)
-            layout, offsets = Layout(code), self._autodiff_in(file, code)
+            offsets = self._autodiff_in(file, code)
+            layout = Layout(code, skips_strings=bool(offsets) and self._imports.is_in_library(file))
+            offsets = layout.in_code(offsets)
             if file.name == "__init__.py":
                 statements = (each for s in import_statements(code) for each in parse_import(*s))
                 found.update(

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from autodiff_fix.pipeline import garbage
 from autodiff_fix.pipeline.records import paths_named
-from autodiff_fix.pipeline.stack import collect_young_garbage, on_large_stack
+from autodiff_fix.pipeline.stack import on_large_stack
 from autodiff_fix.pipeline.targets import Entry, Scope
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.project import Project
@@ -47,7 +49,7 @@ class Examiner:
         return {index: outcome for index, outcome in outcomes.items() if outcome is not None}
 
     def _guarded(self, entry: Entry) -> Outcome | None:
-        collect_young_garbage()
+        garbage.collect_if_needed()
         try:
             return self._examine(entry)
         except Exception as error:
@@ -102,3 +104,11 @@ def blame(path: Path, error: Exception) -> SourceError:
     where = f"{Path(frame.filename).name}:{frame.lineno}"
     detail = f"{type(error).__name__}: {error} at {where}"
     return SourceError(path, f"hit a bug in autodiff-fix ({detail}); please report it")
+
+
+@cache
+def import_analysis() -> None:
+    from autodiff_fix import rules
+
+    for rule in rules.catalogue().values():
+        rule.load()

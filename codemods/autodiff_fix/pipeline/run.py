@@ -18,6 +18,7 @@ from autodiff_fix.sources.source import Source
 # Neighbours import the same modules, so a batch is a stretch of the walk.
 _LARGEST_BATCH = 64
 _SECONDS_WORTH_PROCESSES = 0.4
+_FILES_WORTH_PROCESSES = 1_000
 _MOST_JOBS = 32
 
 
@@ -107,7 +108,8 @@ def _schedule(examiner: Examiner, jobs: int | None) -> Iterator[tuple[range, dic
     started, done = time.monotonic(), 0
     while done < total:
         expected = (time.monotonic() - started) * (total - done) / done if done > 1 else 0
-        if workers > 1 and total - done > 1 and (jobs or expected > _SECONDS_WORTH_PROCESSES):
+        is_long = total > _FILES_WORTH_PROCESSES or expected > _SECONDS_WORTH_PROCESSES
+        if workers > 1 and total - done > 1 and (jobs or is_long):
             from autodiff_fix.pipeline.workers import in_processes
 
             rest = (range(start, min(start + size, total)) for start in range(done, total, size))

@@ -8,23 +8,14 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
+from autodiff_fix.pipeline import garbage
+
 _T = TypeVar("_T")
 
 # Only the pages in use take memory. Windows allows less than 256 MiB.
 _STACK_BYTES = 240 * 2**20
 _RECURSION_LIMIT = 20_000
-# Syntax trees are many objects and no cycles; the default thresholds walk them again and again.
-# So garbage is collected between files, and by the interpreter only within a very large one.
-COLLECTOR_THRESHOLDS = (3_000_000, 10, 10)
-_COLLECT_AFTER_ALLOCATIONS = 20_000
 _LIMITS_IN_USE = threading.Lock()
-
-
-def collect_young_garbage() -> None:
-    """Call this between files. What is still in use then is not looked at again."""
-    allocations, collections, _ = gc.get_count()
-    if collections or allocations > _COLLECT_AFTER_ALLOCATIONS:
-        gc.collect(1)
 
 
 def on_large_stack(work: Callable[[], _T]) -> _T:
@@ -36,7 +27,7 @@ def on_large_stack(work: Callable[[], _T]) -> _T:
         with _LIMITS_IN_USE:
             limit, thresholds = sys.getrecursionlimit(), gc.get_threshold()
             sys.setrecursionlimit(_RECURSION_LIMIT)
-            gc.set_threshold(*COLLECTOR_THRESHOLDS)
+            gc.set_threshold(*garbage.THRESHOLDS)
             try:
                 results.append(work())
             except BaseException as failure:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import multiprocessing
 import os
 import signal
@@ -13,8 +12,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
-from autodiff_fix.pipeline.examining import Examiner, Outcome
-from autodiff_fix.pipeline.stack import COLLECTOR_THRESHOLDS
+from autodiff_fix.pipeline import garbage
+from autodiff_fix.pipeline.examining import Examiner, Outcome, import_analysis
 from autodiff_fix.sources.errors import SourceError
 
 
@@ -45,7 +44,7 @@ def in_processes(
                 worker = busy[pipe]
                 batch = worker.batch
                 try:
-                    outcomes = worker.pipe.recv()
+                    outcomes, is_full = worker.pipe.recv()
                 except (EOFError, OSError):
                     status = busy.pop(pipe).stop()
                     if len(batch) > 1:
@@ -55,7 +54,7 @@ def in_processes(
                     error = SourceError(examiner.entries[batch[0]].path, cause)
                     outcomes = {batch[0]: Outcome(error=error)}
                 else:
-                    if pending:
+                    if pending and not is_full:
                         worker.give(_take_next(pending, worker, busy.values()))
                     else:
                         busy.pop(pipe).stop()
@@ -85,6 +84,8 @@ class _Worker:
         context: Any = multiprocessing.get_context("fork" if can_fork else "spawn")
         self.pipe, theirs = context.Pipe()
         self.batch = range(0)
+        if can_fork:
+            import_analysis()  # Once, and not in each worker.
         self._process = context.Process(target=_serve, args=(examiner, theirs), daemon=True)
         self._process.start()
         theirs.close()
@@ -105,11 +106,10 @@ class _Worker:
 def _serve(examiner: Examiner, pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.freeze()
-    gc.set_threshold(*COLLECTOR_THRESHOLDS)
+    garbage.start_afresh()
     with suppress(EOFError, OSError):
         while True:
-            pipe.send(examiner.examine(pipe.recv()))
+            pipe.send((examiner.examine(pipe.recv()), garbage.is_worker_full()))
 
 
 def _end_with_parent() -> None:

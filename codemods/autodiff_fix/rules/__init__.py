@@ -25,7 +25,7 @@ class Rule:
 
     @property
     def doc(self) -> str:
-        return inspect.getdoc(self._module) or ""
+        return inspect.getdoc(self.load()) or ""
 
     @property
     def summary(self) -> str:
@@ -33,11 +33,10 @@ class Rule:
 
     @property
     def check(self) -> Callable[[Facts], Iterable[Finding]]:
-        function: Callable[[Facts], Iterable[Finding]] = vars(self._module)["check"]
+        function: Callable[[Facts], Iterable[Finding]] = vars(self.load())["check"]
         return function
 
-    @property
-    def _module(self) -> object:
+    def load(self) -> object:
         return importlib.import_module(f"{__name__}.{self.name.replace('-', '_')}")
 
 

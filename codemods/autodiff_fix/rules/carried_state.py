@@ -15,7 +15,7 @@ lists and state that a module keeps on `self` are cut as a whole.
 
 Fix safety: safe, since state carried past a backward pass is truncated there. A sum of losses that
 is never started afresh gets an unsafe fix, because restarting it changes the reported value. A list
-that is never emptied gets none.
+that is never emptied gets none, nor does a trained tensor whose name is bound to its own result.
 """
 
 from __future__ import annotations

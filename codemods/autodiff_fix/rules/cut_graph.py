@@ -17,8 +17,9 @@ Gradient accumulation over several passes, frozen backbones and gradients that a
 are not faults.
 
 Fix safety: it is safe to remove a rewrapping, or an `.item()` from a term of the loss, and to move
-a `zero_grad()` that wipes its own step's gradients. Adding a `zero_grad()` is unsafe, since the sum
-may have been meant. The rest is reported.
+a `zero_grad()` that wipes its own step's gradients. Adding a `zero_grad()` is safe where one pass
+feeds the optimizer, and nothing else zeroes or reads its gradients; otherwise the place is a
+choice. The rest is reported.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             case Wiped():
                 yield _wiped(fault)
             case NeverZeroed():
-                yield _never_zeroed(fault)
+                yield _never_zeroed(facts, fault)
 
 
 def _severed(facts: Facts, fault: Severed) -> Finding:
@@ -121,7 +122,7 @@ def _wiped(fault: Wiped) -> Finding:
     )
 
 
-def _never_zeroed(fault: NeverZeroed) -> Finding:
+def _never_zeroed(facts: Facts, fault: NeverZeroed) -> Finding:
     step = fault.step.site
     notes = [Note(fault.loop.site.heading, "no round of this loop zeroes them")]
     if fault.zero:
@@ -134,6 +135,6 @@ def _never_zeroed(fault: NeverZeroed) -> Finding:
         label="steps with the growing sum",
         notes=tuple(notes),
         advice="zero the gradients once for each step",
-        fix=reconnection.zeroing_fix(fault),
+        fix=reconnection.zeroing_fix(facts, fault),
         reference=Reference.FRESH_GRADIENTS,
     )

@@ -10,7 +10,7 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
 | `model.predict` gives a NumPy array | call the model |
 | Keras 3 weights are passed to `watch`, which raises | drop the call; they are watched anyway |
 | a penalty on the weights is computed before the block | move it in |
-| a forward call comes before the block | move it in (unsafe) |
+| a forward call comes before the block | move it in |
 | a value goes through NumPy, `argmax` or `Variable.assign` | reported |
 
 ```diff
@@ -21,9 +21,9 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
  grads = tape.gradient(loss, model.trainable_variables)
 ```
 
-Fix safety: safe for the first five, since what the target visibly depends on was meant to be on
-the tape. A forward call before the block may have been meant to stay frozen. Targets that are
-computed outside on purpose, and `tf.stop_gradient`, are not reported.
+Fix safety: safe, since what the target visibly depends on was meant to be on the tape. Moving a
+forward call in is unsafe where other sources do get a gradient, since it may have been meant to
+stay frozen. Targets that are computed outside on purpose, and `tf.stop_gradient`, are not reported.
 """
 
 from __future__ import annotations

@@ -177,7 +177,7 @@ def _blocked(
         nodes = [node for node in behind if node.cut is cut]
         if nodes and any(node.cut for node in ends):
             is_on_tape = all(map(life.has_recorded, nodes))
-            return Gap(life, query, cause, nodes, is_total) if is_on_tape else None
+            return Gap(life, query, cause, nodes, is_total) if is_on_tape or is_total else None
     early = [
         node for node in behind if not may_be_same_tensor(node) and (node.parents or node.saves)
     ]

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import ast
+from collections import defaultdict
 
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Read, Write
+from autodiff_fix.analysis.events import Access, Read
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.syntax import Definition, Site, has_unpacking, is_path, parameters
+from autodiff_fix.analysis.syntax import (
+    Definition,
+    Site,
+    has_unpacking,
+    is_path,
+    names_read,
+    parameters,
+)
 from autodiff_fix.analysis.tensorflow.baking import Baked
 from autodiff_fix.analysis.tensorflow.creation import builds_after_first_call
 from autodiff_fix.analysis.tensorflow.leaks import slot_key
-from autodiff_fix.analysis.values import Const, Function, Kind, Node, Scope, Value, options_of
+from autodiff_fix.analysis.values import Const, Function, Kind, Node, Value, options_of
 from autodiff_fix.changes import AddParameter, Change, Replace, SetArgument
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.callers import (
@@ -28,7 +36,7 @@ def argument_fix(facts: Facts, baked: Baked) -> Fix | None:
     key = slot_key(baked.change)
     accesses = [each for each in facts.accesses(baked.change.name) if slot_key(each) == key]
     traced = [each for each in accesses if each.context.trace]
-    readers: dict[Site, Trace] = {}
+    readers: dict[Site, list[Access]] = defaultdict(list)
     try:
         require(traced and all(_has_few_values(each.value) for each in accesses))
         for access in traced:
@@ -36,9 +44,8 @@ def argument_fix(facts: Facts, baked: Baked) -> Fix | None:
             assert trace is not None
             require(isinstance(access, Read) and _is_plain(facts, trace))
             require(access.context.frame is trace.frame)
-            require(isinstance(access.owner, Scope) or access.owner is trace.receiver)
-            readers.setdefault(access.site.scope, trace)
-        changes = [c for each in readers.values() for c in _passing(facts, each, baked.change)]
+            readers[access.site.scope].append(access)
+        changes = [c for each in readers.values() for c in _passing(facts, each)]
     except NoFix:
         return None
     description = f"pass `{baked.change.site.text}` as an argument, for a graph with each value"
@@ -64,35 +71,39 @@ def _is_plain(facts: Facts, trace: Trace) -> bool:
     )
 
 
-def _passing(facts: Facts, trace: Trace, change: Write) -> list[Change]:
-    function = trace.frame.function if trace.frame else None
-    require(function and isinstance(function.node, Definition) and not function.wrapped)
-    assert function is not None
+def _passing(facts: Facts, reads: list[Access]) -> list[Change]:
+    """The changes for one traced function, all of whose reads are given."""
+    read, trace = reads[0].site, reads[0].context.trace
+    function = reads[0].context.frame.function
+    assert trace is not None
+    if function is None or not isinstance(function.node, Definition) or function.wrapped:
+        raise NoFix
+    require(is_path(read.node) and all(each.site.code == read.code for each in reads))
     require(not facts.relatives_of(function))
-    home, name = function.site, change.name
+    home, (root,) = function.site, names_read(read.node)
     changes: list[Change] = []
-    if isinstance(change.owner, Scope):
+    if isinstance(read.node, ast.Name):
         declared = (n for n in ast.walk(home.node) if isinstance(n, ast.Global | ast.Nonlocal))
-        require(not any(name in each.names for each in declared))
-        parameter = name
+        require(not any(root in each.names for each in declared))
+        parameter = root
     else:
-        parameter = unused_name(name.strip("_"), home)
-        spelled = f"{parameters(function.node)[0]}.{name}"
-        mentions = [each for each in home.file.attributes(name) if each.is_inside(home)]
-        changes += [Replace(each.span, parameter) for each in mentions if each.code == spelled]
+        name = reads[0].name.strip("_'")
+        require(name.isidentifier())
+        parameter = unused_name(name, home)
+        alike = (e for e in home.walk() if type(e.node) is type(read.node) and e.code == read.code)
+        changes += [Replace(each.span, parameter) for each in alike]
+    is_own = trace.receiver is not None and parameters(function.node)[0] == root
     for call in calls_of_traced(facts, trace, [function]):
         require(not has_unpacking(call.node))
+        require(is_own or _means_the_same(root, call, function))
+        code = receiver_of(call) + read.code.removeprefix(root) if is_own else read.code
         keyword = parameter if needs_keyword([function], call) else None
-        changes.append(SetArgument(call.span, keyword, _value_at(call, function, change)))
+        changes.append(SetArgument(call.span, keyword, code))
     return [AddParameter(home.span, parameter), *changes]
 
 
-def _value_at(call: Site, function: Function, change: Write) -> str:
-    if not isinstance(change.owner, Scope):
-        require(is_path(call.child("func").node))
-        return f"{receiver_of(call)}.{change.name}"
-    owner = change.owner.site
-    scopes = (each for each in call.ancestors() if each != owner and each.is_inside(owner))
-    require(call.file is function.file and call.is_inside(owner))
-    require(not any(each.binds(change.name) for each in scopes))
-    return change.name
+def _means_the_same(name: str, call: Site, function: Function) -> bool:
+    def binder(place: Site) -> Site | None:
+        return next((each for each in place.ancestors() if each.binds(name)), None)
+
+    return call.file is function.file and binder(call) == binder(function.site)

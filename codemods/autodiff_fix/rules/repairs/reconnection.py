@@ -6,14 +6,16 @@ import ast
 from itertools import takewhile
 from typing import cast
 
-from autodiff_fix.analysis.events import Backward, Step
+from autodiff_fix.analysis.context import call_path
+from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.graph import upstream
+from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
-from autodiff_fix.analysis.torch.passes import passes_through
+from autodiff_fix.analysis.torch.passes import passes_of, passes_through
 from autodiff_fix.analysis.torch.starvation import NeverZeroed, Severed, Wiped
+from autodiff_fix.analysis.torch.unseen import has_unseen_pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Cut, Kind, Node, Op
+from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Optimizer
 from autodiff_fix.changes import Change, Insert, Move, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import Speller, path_to
@@ -62,7 +64,8 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     is_redundant = site.parent == statement and targets == [code]
     change = Remove(statement.span) if is_redundant else Replace(site.span, code)
     # A cut that only the loss goes through was never meant; one before a network may have been.
-    safety = Safety.UNSAFE if _feeds_network(facts, fault, outer) else Safety.SAFE
+    is_doubtful = _feeds_network(facts, fault, outer) and not _is_only_purpose(facts, fault)
+    safety = Safety.UNSAFE if is_doubtful else Safety.SAFE
     return Fix(f"use `{code}`, which keeps the graph", safety, (*spell.imports, change), True)
 
 
@@ -149,6 +152,21 @@ def _feeds_network(facts: Facts, fault: Severed, cut: Node) -> bool:
     return cut in upstream(networks, lambda node: node.cut is None)
 
 
+def _is_only_purpose(facts: Facts, fault: Severed) -> bool:
+    """Whether the pass trains nothing as it is, and would reach only this step's weights anew."""
+    weights, this, through = weights_of(facts), fault.backward, passes_through(facts)
+    behind = upstream((parent for _, parent in fault.cuts[-1].parents), is_uncut)
+    holders = filter(None, map(weights.holder_of, behind))
+    since = min(node.time for node in behind if node.holder or node is behind[0])
+    return (
+        fault.is_whole
+        and all(weights.optimizers_of(each) == [fault.step.optimizer] for each in holders)
+        and not any(node.saves and node in through and weights.is_live(node) for node in behind)
+        and not any(since < each.time < this.event.time for each in this.run.all(Overwrite))
+        and not this.owned - this.unsure
+    )
+
+
 def reordering_fix(fault: Wiped) -> Fix | None:
     zero, step = fault.zero.site.statement, fault.step.site.statement
     backward = fault.backward.event.site.statement
@@ -172,7 +190,7 @@ def reordering_fix(fault: Wiped) -> Fix | None:
     )
 
 
-def zeroing_fix(fault: NeverZeroed) -> Fix | None:
+def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix | None:
     step = fault.step.site.statement
     if not isinstance(fault.step, Step):
         return None
@@ -180,4 +198,18 @@ def zeroing_fix(fault: NeverZeroed) -> Fix | None:
     if optimizer is None or not isinstance(step.node, ast.Expr):
         return None
     change: Change = Insert(Side.AFTER, step.span, f"{optimizer}.zero_grad()")
-    return Fix("zero the gradients after each step", Safety.UNSAFE, (change,), changes_results=True)
+    safety = Safety.SAFE if _has_one_place_to_zero(facts, fault) else Safety.UNSAFE
+    return Fix("zero the gradients after each step", safety, (change,), changes_results=True)
+
+
+def _has_one_place_to_zero(facts: Facts, fault: NeverZeroed) -> bool:
+    """With a zeroing in an outer loop, it may be the step that is misplaced."""
+    run = fault.backward.run
+    return (
+        fault.zero is None
+        and len({call_path(each.event) for each in passes_of(facts)}) == 1
+        and not (run.all(GradientRead) or has_unseen_pass(facts, run))
+        and isinstance(optimizer := getattr(fault.step, "optimizer", None), Optimizer)
+        and all(len(weights_of(facts).optimizers_of(h)) <= 1 for h in fault.backward.holders)
+        and len({call_path(each) for each in run.all(Step) if each.optimizer is optimizer}) == 1
+    )

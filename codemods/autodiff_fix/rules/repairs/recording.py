@@ -28,7 +28,8 @@ def place_of(gap: Gap) -> Site:
 
 def recording_fix(facts: Facts, gap: Gap) -> Fix | None:
     if gap.cause is Cause.PREDICT:
-        return _calling_the_model(facts, gap)
+        is_on_tape = all(map(gap.life.has_recorded, gap.nodes))
+        return _calling_the_model(facts, gap) if is_on_tape else None
     block = gap.life.block
     if block is None or not isinstance(block.node, ast.With):
         return None
@@ -135,25 +136,43 @@ def _moving_forward(gap: Gap, block: Site, first: Site) -> Fix | None:
     statements = _statements_of(gap, block)
     if not statements or not all(isinstance(each.node, _SIMPLE) for each in statements):
         return None
-    siblings = [block.at(each) for each in block.block]
-    stay = [
-        e
-        for e in siblings[siblings.index(statements[0]) : siblings.index(block)]
-        if e not in statements
-    ]
-    written = {name for each in statements for name in names_written(each.node)}
-    read = {name for each in statements for name in names_read(each.node)}
-    if any(
-        written & names_read(each.node) or (written | read) & names_written(each.node)
-        for each in stay
-    ):
+    # What depends on those statements moves with them.
+    moved: list[Site] = []
+    written: set[str] = set()
+    read: set[str] = set()
+    for each in map(block.at, block.block[statements[0].index : block.index]):
+        reads, writes = names_read(each.node), names_written(each.node)
+        if each in statements or written & reads or (written | read) & writes:
+            moved.append(each)
+            written |= writes
+            read |= reads
+    if not all(isinstance(each.node, (*_SIMPLE, ast.Expr)) for each in moved):
         return None
-    changes = tuple(Move(each.span, Side.BEFORE, first.span) for each in statements)
+    if not names_read(block.child("items", 0).node).isdisjoint(written):
+        return None
+    # With another source that does get a gradient, this one may be meant to stay as it is.
+    is_safe = (gap.is_penalty or gap.is_total) and _can_be_overtaken(gap, block, moved)
     return Fix(
         f"move `{place_of(gap).text}` into the `with` block, so that it is trained",
-        Safety.SAFE if gap.is_penalty else Safety.UNSAFE,
-        changes,
+        Safety.SAFE if is_safe else Safety.UNSAFE,
+        tuple(Move(each.span, Side.BEFORE, first.span) for each in moved),
         True,
+    )
+
+
+def _can_be_overtaken(gap: Gap, block: Site, moved: list[Site]) -> bool:
+    """Whether the order of all calls stays, and no other network comes onto the tape."""
+    between = map(block.at, block.block[moved[0].index : block.index])
+    staying = (inner.node for each in between if each not in moved for inner in each.walk())
+    frame = gap.life.enters[0].context.frame
+    at_fault = {node.site for node in gap.nodes}
+    others = (
+        site_in(node, frame)
+        for node in gap.life.run.nodes
+        if node.holder and node.saves and not node.cut and node.site not in at_fault
+    )
+    return not any(isinstance(each, ast.Call) for each in staying) and not any(
+        site and site.beside(block) in moved for site in others
     )
 
 

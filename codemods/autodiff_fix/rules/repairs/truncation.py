@@ -35,6 +35,8 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
         return _restarting_fix(carried)
     if not carried.stores or not all(isinstance(store, Write) for store in carried.stores):
         return None
+    if _would_end_training(facts, conflict, carried):
+        return None
     for frame in conflict.first.event.context.frame.stack():
         paths = [_path(store, frame) for store in carried.stores]
         anchor = _anchor(facts, conflict, carried, frame) if all(paths) else None
@@ -62,6 +64,24 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
         if frame is carried.loop.frame:
             break
     return None
+
+
+def _would_end_training(facts: Facts, conflict: Conflict, carried: Carried) -> bool:
+    """Whether the carried value is itself what is trained, so that a cut leaves it no gradient."""
+    second, is_source = conflict.second, weights_of(facts).is_source
+    now = second.event.context.round_of(carried.loop)
+    recent = [node for node in second.reach if node.context.round_of(carried.loop) == now]
+    if not any(node.holder or (node.op == Op.USE and is_source(node.origin)) for node in recent):
+        return True
+    return any(
+        write.owner is store.owner
+        and isinstance(write.value, Node)
+        and write.value.origin.site.statement == write.site.statement
+        and weights_of(facts).optimizers_of(write.value.origin)
+        for store in carried.stores
+        for write in facts.accesses(store.name)
+        if isinstance(write, Write)
+    )
 
 
 def _path(store: Access, frame: Frame) -> str | None:
@@ -100,7 +120,7 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
             anchor.node, ast.If | ast.With | ast.Try
         ):
             return None
-    is_stored = all(facts.conditions.implies(last.guard, store.guard) for store in carried.stores)
+    is_stored = all(_is_stored_by(facts, conflict, store, last) for store in carried.stores)
     if not is_stored or isinstance(anchor.node, (ast.Return, *LOOPS)):
         return None
     for step in first.run.all(Step):
@@ -114,6 +134,15 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
         ):
             anchor = later
     return anchor
+
+
+def _is_stored_by(facts: Facts, conflict: Conflict, store: Access, last: Thing) -> bool:
+    """Whether that store, or the same one in an earlier round of an inner loop, has surely run."""
+    alike = (w for w in conflict.first.run.all(Write) if w.site == store.site)
+    return any(
+        each.time <= last.time and facts.conditions.implies(last.guard, each.guard)
+        for each in (store, *alike)
+    )
 
 
 def _is_straight(start: Site, end: Site) -> bool:
