@@ -80,7 +80,7 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
                 n for n in nodes if facts.conditions.compatible(first.reach[n], second.reach[n])
             ]
             live = [n for n in nodes if weights.is_live(n) or _is_the_loss(first, n)]
-            if nodes:
+            if live or not all(map(weights.is_data, nodes)):
                 evident = (n for n in live if weights.has_graph(n) or _is_the_loss(first, n))
                 certain = any(_is_certain(facts, first, second, node) for node in evident)
                 loop = loop_between(first.event, second.event)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
@@ -175,8 +175,28 @@ def _severed(
     nodes = upstream(roots, is_passable)
     leads = leading_to(nodes, is_trained, is_passable)
     cuts = [node for node in reversed(nodes) if node in leads and node.cut in mistakes]
+    cuts = _without_deliberate(cuts, nodes, is_trained)
     is_sure = all(facts.conditions.implies(this.event.guard, node.guard) for node in cuts)
     return Severed(this, step, cuts, whole) if cuts and is_sure else None
+
+
+def _without_deliberate(
+    cuts: list[Node], nodes: list[Node], is_trained: Callable[[Node], bool]
+) -> list[Node]:
+    """A detach behind the last cut is no mistake, if the weights reach that cut without it."""
+    if len(cuts) < 2:
+        return cuts
+    last = cuts[-1]
+    behind = set(upstream([last], set(nodes).__contains__))
+    earlier = {
+        each
+        for each in cuts
+        if each in behind
+        and each.cut in (Cut.DETACH, Cut.NO_GRAD)
+        and each.site.statement != last.site.statement
+    }
+    reached = leading_to(behind - earlier, is_trained, lambda node: True)
+    return [each for each in cuts if each not in earlier] if last in reached else cuts
 
 
 def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:

@@ -121,6 +121,14 @@ class Weights:
         """Whether the node requires a gradient, if unseen functions keep the graph."""
         return self._inherits(node, self._live, is_uncut)
 
+    def is_data(self, node: Node) -> bool:
+        """Whether all that the node comes from is known, and takes no gradient."""
+        behind = upstream([node], is_uncut)
+        return not any(
+            each.is_leaf or (is_uncut(each) and (each.holder or is_unknown(each)))
+            for each in behind
+        )
+
     def has_graph(self, node: Node) -> bool:
         """Whether the node is sure to be an operation that PyTorch has recorded."""
         if node.cut or (self.is_source(node) and not node.is_leaf):

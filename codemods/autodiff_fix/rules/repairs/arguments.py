@@ -19,12 +19,13 @@ from autodiff_fix.analysis.syntax import (
 from autodiff_fix.analysis.tensorflow.baking import Baked
 from autodiff_fix.analysis.tensorflow.creation import builds_after_first_call
 from autodiff_fix.analysis.tensorflow.leaks import slot_key
-from autodiff_fix.analysis.values import Const, Function, Kind, Node, Value, options_of
+from autodiff_fix.analysis.values import Const, Kind, Node, Value, options_of
 from autodiff_fix.changes import AddParameter, Change, Replace, SetArgument
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.callers import (
     NoFix,
     calls_of_traced,
+    means_the_same,
     needs_keyword,
     receiver_of,
     require,
@@ -95,15 +96,8 @@ def _passing(facts: Facts, reads: list[Access]) -> list[Change]:
     is_own = trace.receiver is not None and parameters(function.node)[0] == root
     for call in calls_of_traced(facts, trace, [function]):
         require(not has_unpacking(call.node))
-        require(is_own or _means_the_same(root, call, function))
+        require(is_own or means_the_same(root, call, function))
         code = receiver_of(call) + read.code.removeprefix(root) if is_own else read.code
         keyword = parameter if needs_keyword([function], call) else None
         changes.append(SetArgument(call.span, keyword, code))
     return [AddParameter(home.span, parameter), *changes]
-
-
-def _means_the_same(name: str, call: Site, function: Function) -> bool:
-    def binder(place: Site) -> Site | None:
-        return next((each for each in place.ancestors() if each.binds(name)), None)
-
-    return call.file is function.file and binder(call) == binder(function.site)

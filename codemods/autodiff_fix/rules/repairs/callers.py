@@ -49,3 +49,12 @@ def receiver_of(call: Site) -> str:
     receiver = function.child("value")
     require(is_path(receiver.node) or receiver.code == "super()")
     return "self" if receiver.code == "super()" else receiver.code
+
+
+def means_the_same(name: str, call: Site, function: Function) -> bool:
+    """Whether a name at the call is the variable that the function reads by it."""
+
+    def binder(place: Site) -> Site | None:
+        return next((each for each in place.ancestors() if each.binds(name)), None)
+
+    return call.file is function.file and binder(call) == binder(function.site)

@@ -38,6 +38,7 @@ from autodiff_fix.analysis.values import (
 from autodiff_fix.changes import Change, Insert, Remove, RemoveDecorator, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks import hints
+from autodiff_fix.rules.repairs.callers import means_the_same
 from autodiff_fix.rules.repairs.naming import Speller, snake_case, unused_name
 
 
@@ -120,9 +121,7 @@ def _calls(facts: Facts, traced: Traced, function: Function) -> list[_Call] | No
             or closed_over is None
         ):
             return None
-        if closed_over and (
-            site.file is not function.file or any(map(site.scope.binds, closed_over))
-        ):
+        if not all(means_the_same(name, site, function) for name in closed_over):
             return None
         subjects = (*(site.at(each).code for each in given if each), *closed_over)
         values = [t.frame.arguments[name] for _, t in own if t.frame for name in varying]
