@@ -36,6 +36,7 @@ def _new_run(machine: Machine, runs: list[Run], *, is_open: bool) -> Iterator[Ru
     machine.run, machine.guard, machine.steps = Run(is_open), ALWAYS, 0
     machine.entry_lines = 0 if is_open else len(machine.script.source.lines)
     machine.idle_calls.clear()
+    machine.background_calls = 0
     runs.append(machine.run)
     yield machine.run
     machine.guard = ALWAYS

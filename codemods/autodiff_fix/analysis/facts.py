@@ -24,7 +24,7 @@ from autodiff_fix.analysis.syntax import (
     last_name,
     parameters,
 )
-from autodiff_fix.analysis.values import Function, Method, Node, Value, options_of
+from autodiff_fix.analysis.values import Function, Method, Node, Value, by_time, options_of
 from autodiff_fix.frameworks import hints, tensorflow
 from autodiff_fix.sources.project import Project
 from autodiff_fix.sources.settings import Settings
@@ -53,6 +53,7 @@ class Facts:
         self.runs: list[Run] = [run for file in entries for run in run_file(machine, file)]
         # What imported modules do at their top level: for context, not for findings.
         self.all_runs = [*machine.imported, *self.runs]
+        self.is_thorough = not (machine.is_skimming or machine.took_shortcut)
         self.conditions = machine.conditions
         self.blind_spots = machine.blind_spots
         self.plain_reads = machine.plain_reads
@@ -85,7 +86,7 @@ class Facts:
     def _accesses(self) -> dict[str, list[Access]]:
         index: dict[str, list[Access]] = defaultdict(list)
         every: list[Access] = [a for r in self.all_runs for a in (*r.all(Read), *r.all(Write))]
-        for access in sorted(every, key=lambda each: each.time):
+        for access in sorted(every, key=by_time):
             index[access.name].append(access)
         return index
 

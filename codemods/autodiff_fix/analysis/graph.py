@@ -14,6 +14,7 @@ from autodiff_fix.analysis.values import (
     Optimizer,
     Thing,
     Value,
+    by_time,
     contents,
 )
 from autodiff_fix.frameworks import operations
@@ -30,7 +31,7 @@ def upstream(roots: Iterable[Node], passable: Callable[[Node], bool]) -> list[No
                 if parent not in seen:
                     seen[parent] = None
                     pending.append(parent)
-    return sorted(seen, key=lambda node: node.time, reverse=True)
+    return sorted(seen, key=by_time, reverse=True)
 
 
 def is_uncut(node: Node) -> bool:
@@ -44,7 +45,7 @@ def leading_to(
 ) -> set[Node]:
     """Those of the nodes from which a goal among them is reached."""
     found: set[Node] = set()
-    for node in sorted(nodes, key=lambda each: each.time):
+    for node in sorted(nodes, key=by_time):
         if is_goal(node) or (passable(node) and any(p in found for _, p in node.parents)):
             found.add(node)
     return found

@@ -12,7 +12,12 @@ _DEFINITIONS = (re.compile(rb"def +([\w\x80-\xff]+)"), re.compile(rb"class +([\w
 _LOOP = re.compile(rb"^[ \t]*(?:async +)?(?:for|while)\b", re.MULTILINE)
 _ALIAS = re.compile(rb"\w+[ \t]+as[ \t]+(\w+)")
 _TARGET = re.compile(rb"[ \t]*(\w+)[ \t]*[:=]")
-_LONG_QUOTE = re.compile(b'"""')
+_LONG_QUOTES = (re.compile(b'"""'), re.compile(b"'''"))
+_RECEIVER = re.compile(rb"\)\(repus|[\w\x80-\xff]+")  # Matched backwards.
+_OWN_OBJECT = (b"self", b"cls", b"super()", b"")
+_NAMES_A_TYPE = re.compile(
+    rb"^\s*(?:class|import|from) |is(?:instance|subclass)\([^)]*$|(?:->|^\s*\w+:) [^=(]*$"
+)
 _PROSE = re.compile(rb"#|`|>>>")
 _WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _OPENERS, _CLOSERS = (b"(", b"[", b"{"), (b")", b"]", b"}")
@@ -30,10 +35,10 @@ class Header(NamedTuple):
 
 
 class Layout:
-    def __init__(self, data: bytes, *, skips_strings: bool = False) -> None:
-        """Strings are told by counting quotes, which is right in all but freak files."""
+    def __init__(self, data: bytes, *, is_screened: bool = False) -> None:
+        """If it `is_screened`, mentions that are all but sure to be no use are left out."""
         self.data = data
-        self._skips_strings = skips_strings
+        self.is_screened = is_screened
         self._mentions: dict[bytes, list[int]] = {}
 
     def mentions(self, word: bytes) -> list[int]:
@@ -85,7 +90,7 @@ class Layout:
         return [target[1]] if target else []
 
     def in_code(self, offsets: Iterable[int]) -> list[int]:
-        return [each for each in offsets if not (self._skips_strings and self._is_in_string(each))]
+        return [each for each in offsets if not (self.is_screened and self._is_in_string(each))]
 
     def _is_in_string(self, offset: int) -> bool:
         """Whether the place is plainly in a docstring or a message. In doubt, no."""
@@ -97,10 +102,40 @@ class Layout:
 
     @cached_property
     def _long_quotes(self) -> list[int]:
-        """Where each string in triple quotes starts and ends, if they pair up plainly."""
-        found = [each.start() for each in _LONG_QUOTE.finditer(self.data)]
-        is_plain = len(found) % 2 == 0 and b"'''" not in self.data and b'f"""' not in self.data
-        return found if is_plain else []
+        """Where each string in triple quotes starts and ends, if they pair up."""
+        found: list[int] = []
+        marks = [each.start() for pattern in _LONG_QUOTES for each in pattern.finditer(self.data)]
+        for mark in sorted(marks):
+            if len(found) % 2 == 0 or self.data[mark] == self.data[found[-1]]:
+                found.append(mark)
+        return [] if len(found) % 2 else found
+
+    def receiver_at(self, dot: int) -> bytes:
+        """The name before a dot, or `super()`. Empty after any other expression."""
+        found = _RECEIVER.match(self.data[max(dot - 60, 0) : dot][::-1])
+        return found[0][::-1] if found else b""
+
+    def _is_made(self, cls: bytes) -> bool:
+        """Whether the file may make an object of a class, and not just name or extend it."""
+        return any(
+            not _NAMES_A_TYPE.search(line_before(self.data, each)) for each in self.mentions(cls)
+        )
+
+    def _is_extended(self, cls: bytes) -> bool:
+        lines = (line_before(self.data, each).lstrip() for each in self.mentions(cls))
+        return any(line.startswith(b"class ") and b"(" in line for line in lines)
+
+    def uses_of_method(self, cls: bytes, method: bytes) -> list[int]:
+        """Where `.method` may be the class's, judged by what objects the file can have."""
+        found = self.mentions(method)
+        heirs = self._classes if found and self._is_extended(cls) else []
+        if not (found and self.is_screened) or any(map(self._is_made, (cls, *heirs))):
+            return found
+        return [each for each in found if self.receiver_at(each) in _OWN_OBJECT]
+
+    @cached_property
+    def _classes(self) -> list[bytes]:
+        return [each.name for each in self.headers if each.is_class]
 
     def is_in_loop(self, offset: int) -> bool:
         """Whether the place is in a comprehension's line, or inside a loop statement."""

@@ -17,6 +17,8 @@ REFUSAL_STEPS_PER_LINE = 200
 MODULES_IN_A_PROGRAM = 40
 # A library's helper that touched no model or gradient this many times is not followed again.
 IDLE_CALLS = 6
+# Calls from one such helper to another, in one run.
+BACKGROUND_CALLS = 100
 # A library's file gets a glance first, and a full analysis only if that finds something.
 CALLS_ELSEWHERE_AT_A_GLANCE = 8
 # How much of modules that use no autodiff is read for one file.

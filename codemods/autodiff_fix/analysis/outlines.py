@@ -9,7 +9,14 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from autodiff_fix.analysis.layout import Layout, is_code, line_before, line_numbers, mentions
+from autodiff_fix.analysis.layout import (
+    Header,
+    Layout,
+    is_code,
+    line_before,
+    line_numbers,
+    mentions,
+)
 
 _ASSIGNMENT = re.compile(rb"[ \t]*(?:self\.)?(\w+)[ \t]*=")
 _ALIAS = re.compile(rb"[ \t]+as[ \t]+(\w+)")
@@ -27,8 +34,9 @@ _GRADIENT = b".gradient", re.compile(rb"\.gradient\s*\(")
 _JACOBIAN = b"jacobian", re.compile(rb"(?:(?<=\.)|(?<=\.batch_))jacobian\s*\(")
 _FUNCTION = b".function", re.compile(rb"\.function\b(?!\.)")
 _NAMES_OF_TENSORFLOW = frozenset({b"tf", b"tensorflow", b"v1", b"v2", b"def_function"})
+_IMPORTED_AS_TF = re.compile(rb"\n((?:from|import) [^\n]*) as tf\b")
+_OTHER_BACKEND = re.compile(rb"\b(?:jax|numpy)\b")
 _ALIASED = re.compile(rb"import\b.*\bas\s+$")
-_RECEIVER = re.compile(rb"[\w\x80-\xff]*$")
 _FIT = b".fit(", re.compile(b"")
 _COMPILE = b".compile(", re.compile(b"")
 _FROM_AUTOGRAD = re.compile(rb"autograd[ \t]+import")
@@ -76,7 +84,16 @@ def autodiff_in(data: bytes) -> list[int]:
         for offset in mentions(data, word)
         if (alias := _ALIAS.match(data, offset + len(word)))
     ]
-    return found + [offset for word in words for offset in mentions(data, word)]
+    found += (offset for word in words for offset in mentions(data, word))
+    if found and _has_other_tf(data):
+        return [each for each in found if data.startswith((b"backward", b".grad("), each)]
+    return found
+
+
+def _has_other_tf(data: bytes) -> bool:
+    """Whether `tf` is a look-alike, such as a port of TensorFlow's interface to NumPy."""
+    sources = _IMPORTED_AS_TF.findall(data)
+    return bool(sources) and all(map(_OTHER_BACKEND.search, sources))
 
 
 def _matches(data: bytes, start: bytes, pattern: re.Pattern[bytes]) -> list[int]:
@@ -90,7 +107,7 @@ def _matches(data: bytes, start: bytes, pattern: re.Pattern[bytes]) -> list[int]
 
 def _may_follow_tensorflow(data: bytes, offset: int) -> bool:
     """Whether what stands before the dot can be that module, unlike the `op` of `op.function`."""
-    receiver = _RECEIVER.findall(data[max(offset - 40, 0) : offset])[0]
+    receiver = Layout(data).receiver_at(offset)
     return bool(receiver) and (
         receiver in _NAMES_OF_TENSORFLOW
         or any(_ALIASED.search(line_before(data, each)) for each in mentions(data, receiver))
@@ -133,12 +150,22 @@ def outline_of(layout: Layout, offsets: list[int]) -> Outline:
             exports[names[0]] = {b""}
         is_method = any(each.is_class for each in owners)
         for name in set(names) - followed - (_IN_EVERY_CLASS if is_method else set()):
-            pending += layout.mentions(name)
+            pending += _uses(layout, name, owners)
             followed.add(name)
     return Outline(
         tuple(line_numbers(data, sorted(hot))),
         {name.decode("utf-8", "replace"): tuple(sorted(ways)) for name, ways in exports.items()},
     )
+
+
+def _uses(layout: Layout, name: bytes, owners: list[Header]) -> list[int]:
+    """Where a name that is defined among the owners may be used."""
+    own = next((each for each in owners if each.name == name), None)
+    if not layout.is_screened or own is None:
+        return layout.mentions(name)
+    if own.around and own.around[-1].is_class:
+        return layout.uses_of_method(own.around[-1].name, b"." + name)
+    return [each for each in layout.mentions(name) if layout.data[each - 1 : each] != b"."]
 
 
 def import_statements(data: bytes) -> Iterator[tuple[bytes, bytes]]:

@@ -50,7 +50,7 @@ class Relevance:
                     cache.clear()
                 self._imports.forget()
             code = self._code(path, data)
-            layout = Layout(code, skips_strings=screened)
+            layout = Layout(code, is_screened=screened)
             own = layout.in_code(self._autodiff_in(path, code))
             imported = self._imported(path, layout)
             if screened and (own or imported):
@@ -70,7 +70,7 @@ class Relevance:
             code = self._code(file, None)
             self._sizes[file] = len(code)
             offsets = self._autodiff_in(file, code)
-            layout = Layout(code, skips_strings=bool(offsets) and self._imports.is_in_library(file))
+            layout = Layout(code, is_screened=bool(offsets) and self._imports.is_in_library(file))
             offsets = layout.in_code(offsets)
             if file.name == "__init__.py":
                 statements = (each for s in import_statements(code) for each in parse_import(*s))
@@ -118,11 +118,10 @@ class Relevance:
                     w for each in parsed for w in self._ways_of(each, path)
                 )
             for name, methods in ways:
-                uses = [
-                    o for o in layout.mentions(name.encode()) if not _is_imported_there(code, o)
-                ]
+                spelled = name.encode()
+                uses = [o for o in layout.mentions(spelled) if not _is_imported_there(code, o)]
                 for method in methods if uses else ():
-                    offsets.update(layout.mentions(method) if method else uses)
+                    offsets.update(layout.uses_of_method(spelled, method) if method else uses)
         return sorted(offsets)
 
     def _ways_of(self, statement: Import, importer: Path, *, wholes: bool = True) -> Iterator[Way]:
@@ -136,7 +135,9 @@ class Relevance:
             elif name in exports:
                 yield alias, exports[name]
             elif wholes and (child := self._imports.child(module, name)):
-                yield from [(f".{inner}", ways) for inner, ways in self.exports(child).items()]
+                yield from [
+                    (f"{alias}.{inner}", ways) for inner, ways in self.exports(child).items()
+                ]
 
     def _resolve(self, statement: Import, importer: Path) -> Path | None:
         return self._imports.resolve(statement.module, statement.level, importer, importer)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
-import sys
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
+from typing import cast
 
 from autodiff_fix.changes import Span
 from autodiff_fix.sources.source import Source
@@ -21,13 +21,15 @@ AnyFunction = Definition | ast.Lambda
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LONGEST_QUOTE = 48
+# Attributes are filed with their dot.
+_Mentions = dict[str, list[ast.Name | ast.Attribute]]
 
 
 class File:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, tree: ast.Module | None = None) -> None:
         self.source = source
         self.path: Path = source.path
-        self.tree = source.parse()
+        self.tree = tree or source.parse()
         self._parents: dict[ast.AST, ast.AST] = {}
         # What other modules have worked out about the text, and want to keep.
         self.derived: dict[object, object] = {}
@@ -65,16 +67,8 @@ class File:
         return list(ast.walk(self.tree))
 
     @cached_property
-    def _mentions(self) -> dict[str, list[ast.Name | ast.Attribute]]:
-        index: dict[str, list[ast.Name | ast.Attribute]] = defaultdict(list)
-        for node in self._nodes:
-            if isinstance(node, ast.Name):
-                index[node.id].append(node)
-            elif isinstance(node, ast.Attribute):
-                index["." + node.attr].append(node)
-        for nodes in index.values():
-            nodes.sort(key=attrgetter("lineno", "col_offset"))
-        return index
+    def _mentions(self) -> _Mentions:
+        return _index_of_names(self._nodes)
 
     @cached_property
     def defined_names(self) -> frozenset[str]:
@@ -83,11 +77,9 @@ class File:
         named = (node for node in self._nodes if isinstance(node, kinds))
         return frozenset(getattr(n, "asname", None) or n.name.partition(".")[0] for n in named)
 
-    def names(self, name: str, first: int = 1, last: int = sys.maxsize) -> list[Site]:
-        """The mentions of a variable on those lines, in their order."""
-        nodes, line = self._mentions.get(name, []), attrgetter("lineno")
-        start, end = bisect_left(nodes, first, key=line), bisect_right(nodes, last, key=line)
-        return [Site(self, node) for node in nodes[start:end]]
+    def names(self, name: str) -> list[Site]:
+        """The mentions of a variable, in their order."""
+        return [Site(self, node) for node in self._mentions.get(name, ())]
 
     def attributes(self, name: str) -> list[Site]:
         return self.names("." + name)
@@ -217,9 +209,14 @@ class Site:
         return is_assigned or name in parameters(self.node)
 
     def names(self, name: str) -> list[Site]:
-        """The mentions of a variable on the lines of this function or module."""
-        is_module = isinstance(self.node, ast.Module)
-        return self.file.names(name) if is_module else self.file.names(name, *line_range(self.node))
+        """The mentions of a variable in this function or module."""
+        if isinstance(self.node, ast.Module):
+            return self.file.names(name)
+        known = self.file.derived
+        if ("names", self.node) not in known:
+            known["names", self.node] = _index_of_names(ast.walk(self.node))
+        index = cast(_Mentions, known["names", self.node])
+        return [self.at(node) for node in index.get(name, ())]
 
     def walk(self) -> Iterator[Site]:
         return (Site(self.file, node) for node in ast.walk(self.node))
@@ -230,6 +227,18 @@ class Site:
         if text.isascii():
             return offset + 1
         return len(text.encode("utf-8", "surrogatepass")[:offset].decode("utf-8", "ignore")) + 1
+
+
+def _index_of_names(nodes: Iterable[ast.AST]) -> _Mentions:
+    index: _Mentions = defaultdict(list)
+    for node in nodes:
+        if isinstance(node, ast.Name):
+            index[node.id].append(node)
+        elif isinstance(node, ast.Attribute):
+            index["." + node.attr].append(node)
+    for alike in index.values():
+        alike.sort(key=attrgetter("lineno", "col_offset"))
+    return index
 
 
 def last_name(node: ast.AST) -> str:

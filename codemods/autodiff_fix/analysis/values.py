@@ -367,3 +367,7 @@ def made_in(node: Node) -> Trace | None:
     if origin.op in (Op.WEIGHTS, Op.WEIGHT, Op.UNDEFINED, Op.PART):
         return None
     return origin.context.trace
+
+
+def by_time(thing: Thing) -> int:
+    return thing.time

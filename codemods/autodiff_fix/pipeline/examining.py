@@ -68,7 +68,8 @@ class Examiner:
             if not (is_candidate or entry.is_named):
                 return None
             source = project.load(path, data)
-            source.parse()
+            if entry.is_named:
+                source.parse()
         except SourceError as error:
             return Outcome(error=error)
         warnings = [cell.error for cell in source.cells if cell.error]
@@ -80,6 +81,8 @@ class Examiner:
 
         try:
             examination = rules.examine(path, project, entry.settings)
+        except SourceError as error:
+            return Outcome(error=error)
         except TooComplex as error:
             return Outcome(error=SourceError(path, f"is too complex to analyse: {error}"))
         findings, blind_spots = tuple(examination.findings), tuple(examination.blind_spots)

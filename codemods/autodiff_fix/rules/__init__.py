@@ -5,13 +5,15 @@ from __future__ import annotations
 import importlib
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from autodiff_fix.changes import Span
 from autodiff_fix.findings import BlindSpot, Finding
+from autodiff_fix.sources.errors import SourceError
 
 if TYPE_CHECKING:
     from autodiff_fix.analysis.facts import Facts
@@ -55,27 +57,41 @@ def catalogue() -> dict[str, Rule]:
 def examine(path: Path, project: Project, settings: Settings) -> Examination:
     """Analyse one file, and then again with the files that call the functions at fault.
 
-    A library's file gets a glance first. What that finds counts only if the full analysis agrees.
+    A file gets a glance first. If that took shortcuts, only a full analysis may report anything.
     """
     from autodiff_fix.analysis.callers import with_callers
     from autodiff_fix.analysis.facts import Facts, Reach
     from autodiff_fix.analysis.imports import imports_of
+    from autodiff_fix.analysis.sketches import sketch_of
     from autodiff_fix.analysis.syntax import File
 
-    reach = Reach((File(project.load(path)),))
-    is_glance = imports_of(project).is_in_library(path)
-    while True:
-        facts = Facts(project, reach, settings, is_glance=is_glance)
-        found: dict[object, Finding] = {}
-        for rule in catalogue().values():
-            for finding in rule.check(facts):
-                found.setdefault((finding.rule, finding.at), finding)
-        if is_glance and found:
-            is_glance = False
-            continue
-        places = [span for f in found.values() for span in (f.at, *(note.at for note in f.notes))]
-        wider = with_callers(facts, places)
-        if wider == reach:
-            spots = (BlindSpot(site.heading, why) for site, why in facts.blind_spots.items())
-            return Examination(tuple(found.values()), tuple(sorted(spots)))
-        reach = wider
+    source = project.load(path)
+    parse = sketch_of if imports_of(project).is_in_library(path) else File
+    try:
+        facts = Facts(project, Reach((parse(source),)), settings, is_glance=True)
+        is_suspect = not facts.is_thorough and any(_findings(facts))
+    except SourceError:  # A function that was parsed late, perhaps in another file.
+        is_suspect = True
+    if is_suspect:
+        facts = Facts(project, Reach((File(source),)), settings)
+    found = _distinct(facts) if is_suspect or facts.is_thorough else []
+    while found and (wider := with_callers(facts, _places(found))) != facts.reach:
+        facts = Facts(project, wider, settings)
+        found = _distinct(facts)
+    spots = (BlindSpot(site.heading, why) for site, why in facts.blind_spots.items())
+    return Examination(tuple(found), tuple(sorted(spots)))
+
+
+def _findings(facts: Facts) -> Iterator[Finding]:
+    return (finding for rule in catalogue().values() for finding in rule.check(facts))
+
+
+def _distinct(facts: Facts) -> list[Finding]:
+    found: dict[object, Finding] = {}
+    for finding in _findings(facts):
+        found.setdefault((finding.rule, finding.at), finding)
+    return list(found.values())
+
+
+def _places(findings: Iterable[Finding]) -> list[Span]:
+    return [span for each in findings for span in (each.at, *(note.at for note in each.notes))]

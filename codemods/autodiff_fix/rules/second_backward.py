@@ -35,6 +35,7 @@ from collections.abc import Iterator
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import has_unpacking
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
+from autodiff_fix.analysis.values import by_time
 from autodiff_fix.changes import Replace, SetArgument
 from autodiff_fix.findings import Finding, Fix, Note, Safety
 from autodiff_fix.rules.repairs import passes
@@ -63,7 +64,7 @@ def _finding(facts: Facts, conflict: Conflict) -> Finding:
             f"both passes need the gradient through `{network}`, so the first must keep its graph."
         )
     elif conflict.remedy is Remedy.RECOMPUTE:
-        change = max((each.change for each in conflict.stale), key=lambda event: event.time)
+        change = max((each.change for each in conflict.stale), key=by_time)
         notes += (Note(passes.seen_from(change, second.event).span, "the weights change here"),)
         fix = recomputing_fix(second, set(conflict.shared), change.time)
         why = (

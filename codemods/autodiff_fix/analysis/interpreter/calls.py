@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 
-from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import NEVER
 from autodiff_fix.analysis.context import Context, Frame
 from autodiff_fix.analysis.interpreter import (
@@ -22,6 +21,7 @@ from autodiff_fix.analysis.interpreter import (
     tracing,
     unseen,
 )
+from autodiff_fix.analysis.interpreter.effort import reason_not_to_follow
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Site, line_range, own_nodes
 from autodiff_fix.analysis.values import (
@@ -133,14 +133,14 @@ def call(machine: Machine, callee: Value, given: Call) -> Value:
 
 
 def _invoke(machine: Machine, function: Function, given: Call) -> Value:
-    if reason := _reason_not_to_follow(machine, function):
+    if reason := reason_not_to_follow(machine, function, given):
         machine.lose_track(given.site, f"`{function.name}` was not followed: {reason}")
         machine.run.skipped.append(function.site)
         return unseen.call(machine, function.name, given)
     if _is_generator(machine, function):
 
         def run(consumer: loops.Consumer) -> bool:
-            if not _reason_not_to_follow(machine, function):
+            if not reason_not_to_follow(machine, function, given):
                 _run(machine, function, given, loops.resuming(machine, consumer))
             return False
 
@@ -152,32 +152,6 @@ def _invoke(machine: Machine, function: Function, given: Call) -> Value:
         machine.guard = start
         return unseen.call(machine, function.name, given)
     return result
-
-
-def _reason_not_to_follow(machine: Machine, function: Function) -> str | None:
-    machine.check_effort()
-    frame = machine.context.frame
-    if frame.depth >= limits.CALL_DEPTH:
-        return "the calls are nested too deeply"
-    is_cold = not machine.is_relevant(function.site)
-    if machine.is_glance and function.file is not machine.script:
-        machine.calls_elsewhere += not is_cold
-        if is_cold or machine.calls_elsewhere > limits.CALLS_ELSEWHERE_AT_A_GLANCE:
-            return "it is in another file of a library"
-    if machine.idle_calls[function.node] >= limits.IDLE_CALLS and (
-        machine.is_in_background if is_cold else machine.is_glance and machine.is_tired
-    ):
-        return "its earlier calls had no bearing on autodiff"
-    repeats = sum(
-        1 for each in frame.stack() if each.function and each.function.node is function.node
-    )
-    if repeats >= (1 if machine.is_tired else limits.RECURSION_DEPTH):
-        return "it calls itself"
-    if is_cold and frame.cold_depth >= limits.COLD_CALL_DEPTH:
-        return "it is too far from the training code"
-    if machine.steps > machine.budget * (1 if is_cold else limits.NO_CALLS_FACTOR):
-        return "the effort limit was reached"
-    return None
 
 
 def _is_generator(machine: Machine, function: Function) -> bool:
@@ -203,10 +177,12 @@ def _run(
     frame.started, frame.consumer = machine.clock, consumer
     machine.run.frames.append(frame)
     machine.entered.add(function.node)
-    trace, activity = machine.context.trace, machine.activity
+    trace, activity = machine.context.trace, machine.activity + machine.tensors_stored
     if trace and trace.frame is None:
         trace.frame = frame
     with machine.within(machine.context._replace(frame=frame, inner_scope=None)):
+        if machine.is_in_background:
+            machine.background_calls += 1
         frame.arguments = _bind(machine, function, given)
         frame.scope.cells.update(frame.arguments)
         if isinstance(function.node, ast.Lambda):
@@ -214,7 +190,7 @@ def _run(
         else:
             value = NONE
             statements.execute_block(machine, function.node.body)
-    is_idle = machine.activity == activity
+    is_idle = machine.activity + machine.tensors_stored == activity
     machine.idle_calls[function.node] = machine.idle_calls[function.node] + 1 if is_idle else 0
     conditions = machine.conditions
     frame.returns.append((machine.guard, value))

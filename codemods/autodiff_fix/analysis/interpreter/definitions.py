@@ -49,11 +49,10 @@ def define(machine: Machine, node: Definition | ast.ClassDef, owner: Class | Non
 
 
 def _may_register(machine: Machine, node: Definition | ast.ClassDef) -> bool:
-    """A program's own decorator may file the function where it is later found without its name."""
+    """A file's own decorator may file the function where it is later found without its name."""
     cells = machine.context.scope.cells
-    return machine.is_script and any(
-        isinstance(cells.get(last_name(each)), Function) for each in node.decorator_list
-    )
+    is_own = any(isinstance(cells.get(last_name(each)), Function) for each in node.decorator_list)
+    return is_own and machine.is_relevant(machine.site(node))
 
 
 def function(machine: Machine, node: AnyFunction, owner: Class | None = None) -> Function:

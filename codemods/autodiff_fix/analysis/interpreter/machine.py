@@ -34,6 +34,7 @@ from autodiff_fix.analysis.values import (
     Thing,
     Value,
     identity,
+    nodes_in,
     options_of,
 )
 from autodiff_fix.sources.project import Project
@@ -77,8 +78,9 @@ class Call:
 class Machine:
     def __init__(self, project: Project, script: File, *, is_glance: bool = False) -> None:
         self.project = project
-        # A first look at a library's file, which spends little on the others.
+        # A first look, which passes over what is unlikely to matter.
         self.is_glance = is_glance
+        self.took_shortcut = False
         self.calls_elsewhere = 0
         self.imports = imports_of(project)
         self.relevance = relevance_of(project)
@@ -95,6 +97,8 @@ class Machine:
         self._outlines: dict[File, Outline] = {}
         # Counts what a second round of a loop could tell more about.
         self.activity = 0
+        self.tensors_stored = 0
+        self.background_calls = 0
         self.runs_eagerly = False
         # `torch.set_grad_enabled(False)` as a statement.
         self.grad_is_off = False
@@ -153,7 +157,7 @@ class Machine:
     def is_relevant(self, site: Site) -> bool:
         """Whether the code there may lead to autodiff."""
         if site.file not in self._outlines:
-            outline = self.relevance.outline(site.file.path, screened=self.is_glance)
+            outline = self.relevance.outline(site.file.path, screened=self.is_skimming)
             self._outlines[site.file] = outline
         return self._outlines[site.file].has_any_between(*line_range(site.node))
 
@@ -161,6 +165,11 @@ class Machine:
         self.script = script
         # A program or one of its helpers, as opposed to a part of a library.
         self.is_script = not self.imports.is_in_library(script.path)
+
+    @property
+    def is_skimming(self) -> bool:
+        """At a glance at a library's file, which spends little on the others."""
+        return self.is_glance and not self.is_script
 
     @property
     def budget(self) -> int:
@@ -176,6 +185,10 @@ class Machine:
         """In a library's function that cannot lead to autodiff, and that another such called."""
         frame = self.context.frame
         return frame.cold_depth > 1 and self.imports.is_in_library(frame.file.path)
+
+    @property
+    def is_background_spent(self) -> bool:
+        return self.background_calls > limits.BACKGROUND_CALLS
 
     def check_effort(self) -> None:
         if self.steps > limits.REFUSAL_STEPS + limits.REFUSAL_STEPS_PER_LINE * self.entry_lines:
@@ -238,6 +251,8 @@ class Machine:
 
     def store(self, owner: Thing, name: str, value: Value, site: Site) -> None:
         old = owner.cells.get(name)
+        if owner is not self.context.frame.scope and (_may_be_tensor(old) or _may_be_tensor(value)):
+            self.tensors_stored += 1
         if old is not None and self.guard not in (ALWAYS, owner.guard):
             here = self.conditions.given(self.guard, owner.guard)
             # Under an intricate condition, the latest value is the best guess.
@@ -320,3 +335,7 @@ class _Within:
 def key_of(value: Value) -> object:
     """Equal for values that are known to be the same."""
     return (type(value.value), value.value) if isinstance(value, Const) else identity(value)
+
+
+def _may_be_tensor(value: Value | None) -> bool:
+    return value is not None and any(node.kind is Kind.TENSOR for node in nodes_in(value))

@@ -49,6 +49,7 @@ from autodiff_fix.analysis.values import (
     Tape,
     Thing,
     Value,
+    by_time,
     contents,
     flag,
     identity,
@@ -101,7 +102,7 @@ def _holders_behind(outputs: list[Node]) -> list[Value]:
             if parent not in seen:
                 seen.add(parent)
                 pending.append(parent)
-    return [node.holder for node in sorted(seen, key=lambda node: node.time) if node.holder]
+    return [node.holder for node in sorted(seen, key=by_time) if node.holder]
 
 
 def copy(machine: Machine, original: Value, given: Call) -> Value:
@@ -377,7 +378,7 @@ def _apply(machine: Machine, optimizer: Thing, values: list[Value], site: Site) 
 
 def _each_module(machine: Machine, model: Model, name: str, given: Call) -> Value:
     site = given.site
-    members = sorted(Families().members(model), key=lambda each: each.time)
+    members = sorted(Families().members(model), key=by_time)
     # Only the project's own modules can do anything that matters here, such as resetting state.
     own = [
         each

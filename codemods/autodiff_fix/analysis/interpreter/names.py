@@ -13,6 +13,7 @@ from autodiff_fix.analysis.context import Context, Frame
 from autodiff_fix.analysis.events import Read, Run, Write
 from autodiff_fix.analysis.interpreter import statements
 from autodiff_fix.analysis.interpreter.machine import Machine
+from autodiff_fix.analysis.sketches import sketch_of
 from autodiff_fix.analysis.syntax import File, Site
 from autodiff_fix.analysis.values import (
     Choice,
@@ -148,7 +149,10 @@ def load(machine: Machine, path: Path) -> File | None:
     if path not in machine.files:
         source = machine.project.source(path)
         try:
-            machine.files[path] = File(source) if source else None
+            is_sketched = machine.is_glance and machine.imports.is_in_library(path)
+            machine.took_shortcut |= is_sketched
+            parse = sketch_of if is_sketched else File
+            machine.files[path] = parse(source) if source else None
         except SourceError:
             machine.files[path] = None
     return machine.files[path]
@@ -205,7 +209,7 @@ def _is_worth_reading(machine: Machine, module: ModuleRef, name: str) -> bool:
     path = machine.imports.file_of(module.path)
     if path is None or path in machine.modules or name in machine.relevance.exports(module.path):
         return True
-    if machine.is_glance:
+    if machine.is_skimming:
         return False
     size = machine.relevance.size_of(path)
     allowed = limits.BACKGROUND_BYTES if machine.is_script else limits.BACKGROUND_BYTES_IN_LIBRARY

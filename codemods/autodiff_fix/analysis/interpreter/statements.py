@@ -17,6 +17,7 @@ from autodiff_fix.analysis.interpreter import (
     truth,
 )
 from autodiff_fix.analysis.interpreter.machine import Machine
+from autodiff_fix.analysis.sketches import Unread
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import NONE, Const, Mode, Value, options_of
 from autodiff_fix.frameworks.meanings import Meaning
@@ -169,6 +170,7 @@ _HANDLERS: dict[type, Callable[[Machine, Any], object]] = {
     ast.Global: _declare,
     ast.Nonlocal: _declare,
     ast.FunctionDef: _define,
+    Unread: _define,
     ast.AsyncFunctionDef: _define,
     ast.ClassDef: _define,
     ast.Assign: lambda machine, node: assignments.plain(machine, node),

@@ -30,6 +30,7 @@ from autodiff_fix.frameworks import operations
 Parents = tuple[tuple[Guard, Node], ...]
 # The cell of a TensorFlow variable that holds what was last assigned to it.
 CONTENT = "<content>"
+_MAY_HAVE_GRAPH = (Kind.TENSOR, Kind.UNKNOWN)
 _PRECEDENCE = (Kind.TENSOR, Kind.UNKNOWN, Kind.ARRAY, Kind.NUMBER)
 
 
@@ -86,7 +87,7 @@ def derive(
         cut = Cut.DISCRETE
     if saves is None:
         saves = op not in operations.SAVES_NOTHING and not op.startswith("<")
-    if holder is not None or (machine.is_script and saves and kind is not Kind.NUMBER):
+    if holder is not None or (machine.is_script and saves and kind in _MAY_HAVE_GRAPH):
         machine.activity += 1
     return machine.node(
         site,

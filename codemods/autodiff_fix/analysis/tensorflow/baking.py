@@ -28,6 +28,7 @@ from autodiff_fix.analysis.values import (
     Table,
     Thing,
     Value,
+    by_time,
     made_in,
     options_of,
 )
@@ -68,7 +69,7 @@ def baked_in(facts: Facts) -> list[Baked]:
 def _baked_reads(run: Run) -> Iterator[Read]:
     written: set[object] = set()
     accesses: list[Access] = [*run.all(Read), *run.all(Write)]
-    for access in sorted(filter(outlives_trace, accesses), key=lambda each: each.time):
+    for access in sorted(filter(outlives_trace, accesses), key=by_time):
         trace = access.context.trace
         key = (access.owner, access.name, trace and trace.outermost)
         if isinstance(access, Write):

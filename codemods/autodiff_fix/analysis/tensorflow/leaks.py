@@ -19,6 +19,7 @@ from autodiff_fix.analysis.values import (
     Op,
     Scope,
     Thing,
+    by_time,
     made_in,
     nodes_in,
 )
@@ -59,7 +60,7 @@ def slots_in(facts: Facts) -> list[Slot]:
     for run in facts.all_runs:
         written: set[object] = set()
         accesses: list[Access] = [*run.all(Read), *run.all(Write), *run.all(Append)]
-        for access in sorted(accesses, key=lambda each: each.time):
+        for access in sorted(accesses, key=by_time):
             key = slot_key(access)
             if key not in slots:
                 continue

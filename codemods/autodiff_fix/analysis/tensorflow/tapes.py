@@ -37,6 +37,7 @@ from autodiff_fix.analysis.values import (
     Tape,
     Thing,
     Value,
+    by_time,
     contents,
 )
 from autodiff_fix.frameworks import operations
@@ -133,7 +134,7 @@ class Life:
         earlier = [
             each for each in emptying if each.time < query.time and self.both_run(each, query)
         ]
-        return max(earlier, key=lambda each: each.time, default=None)
+        return max(earlier, key=by_time, default=None)
 
 
 @derived

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,7 +11,7 @@ from autodiff_fix.analysis.context import loop_between
 from autodiff_fix.analysis.events import Step, Zero
 from autodiff_fix.analysis.graph import is_uncut
 from autodiff_fix.analysis.torch.weights import Weights
-from autodiff_fix.analysis.values import Kind, Node, Thing
+from autodiff_fix.analysis.values import Kind, Node, Thing, by_time
 from autodiff_fix.frameworks import hints
 
 if TYPE_CHECKING:
@@ -70,16 +71,16 @@ def _by_order_of_steps(
     weights: Weights, first: Pass, second: Pass, discriminator: Thing, generator: Thing
 ) -> set[tuple[bool, ...]]:
     """For a network that is called a discriminator, each pass is for the step that follows it."""
+    steps = first.run.all(Step)
+    start, end = (bisect_right(steps, each.event.time, key=by_time) for each in (first, second))
+    order = [each.optimizer for each in steps[start : end + 1]]
+    if end != start + 1 or order not in ([discriminator, generator], [generator, discriminator]):
+        return set()
     judges = (h for h in first.holders if weights.touches(discriminator, h))
     names = (name for holder in judges for name in weights.names_of(holder))
     if not any(map(hints.suggests_discriminator, names)):
         return set()
-    steps = first.run.all(Step)
-    between = [s.optimizer for s in steps if first.event.time < s.time < second.event.time]
-    after = next((s.optimizer for s in steps if s.time > second.event.time), None)
-    if len(between) != 1 or {between[0], after} != {discriminator, generator}:
-        return set()
-    return {(after is generator, after is discriminator)}
+    return {(order[0] is discriminator, order[0] is generator)}
 
 
 def _is_real_half(

@@ -11,7 +11,7 @@ from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_linear, is_uncut, leading_to, upstream
 from autodiff_fix.analysis.torch.conflicts import Conflict
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Op, nodes_in
+from autodiff_fix.analysis.values import Node, Op, by_time, nodes_in
 from autodiff_fix.frameworks import hints, operations
 
 _ADDING = frozenset({"add", "sub", "neg", Op.USE, Op.MERGE})
@@ -46,7 +46,7 @@ def carried_by(facts: Facts, conflict: Conflict) -> Carried:
     accesses: list[Access] = [*second.run.all(Write), *second.run.all(Append)]
     lasting = [
         each
-        for each in sorted(accesses, key=lambda access: access.time)
+        for each in sorted(accesses, key=by_time)
         if each.context.round_of(loop) not in (None, now)
         and each.owner.context.round_of(loop) is None
     ]

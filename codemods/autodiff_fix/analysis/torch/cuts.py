@@ -10,7 +10,7 @@ from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms
 from autodiff_fix.analysis.syntax import Site, is_written
 from autodiff_fix.analysis.torch.passes import Pass, passes_through
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Kind, Node, Op
+from autodiff_fix.analysis.values import Kind, Node, Op, by_time
 from autodiff_fix.frameworks import operations
 
 _EXPRESSIONS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp)
@@ -87,7 +87,7 @@ def cut_at_uses(
     """The expressions outside `common`, nearest the targets, that part the pass from them."""
     leads = leading_to(this.reach, targets.__contains__)
     found: dict[Node, list[Site] | None] = {}
-    for node in sorted(leads, key=lambda each: each.time):
+    for node in sorted(leads, key=by_time):
         above = [found[parent] for _, parent in node.parents if parent in leads]
         if node in common:
             found[node] = None

@@ -19,7 +19,7 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, upstream, wholes
 from autodiff_fix.analysis.torch.adversaries import adversaries_in
 from autodiff_fix.analysis.torch.weights import Weights, unknown_optimizers, weights_of
-from autodiff_fix.analysis.values import Model, Node, Op, Optimizer, Thing
+from autodiff_fix.analysis.values import Model, Node, Op, Optimizer, Thing, by_time
 
 Touch = Step | Zero | GradientRead | Overwrite
 
@@ -78,12 +78,12 @@ class Timeline:
             if isinstance(holder, Model):
                 keys += self._weights.families.members(holder)
             found = {event for key in keys for event in self._by_member.get(key, ())}
-            self._touches[holder] = sorted(found, key=lambda event: event.time)
+            self._touches[holder] = sorted(found, key=by_time)
         return self._touches[holder]
 
     def after(self, holder: Thing, time: int) -> Iterator[Touch]:
         touches = self.touches(holder)
-        start = bisect_right(touches, time, key=lambda event: event.time)
+        start = bisect_right(touches, time, key=by_time)
         return (touches[index] for index in range(start, len(touches)))
 
 

@@ -14,7 +14,7 @@ from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
 from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
 from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, runs_with_unseen_zeroing
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing
+from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing, by_time
 from autodiff_fix.frameworks import operations
 
 _BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
@@ -130,7 +130,7 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
     )
     is_own_pass = not any(last.event.time < other.time < step.time for other in run.all(Step))
     if orphans and is_known and is_own_pass and not any(map(is_unknown, members)):
-        return WrongNetwork(last, step, min(orphans, key=lambda holder: holder.time))
+        return WrongNetwork(last, step, min(orphans, key=by_time))
     return None
 
 

@@ -11,7 +11,7 @@ from autodiff_fix.analysis.events import Backward, Eval, Freeze, Run, Step, Trea
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown, upstream, wholes
 from autodiff_fix.analysis.syntax import last_name
-from autodiff_fix.analysis.values import Instance, Layer, Node, Op, Optimizer, Thing
+from autodiff_fix.analysis.values import Instance, Layer, Node, Op, Optimizer, Thing, by_time
 from autodiff_fix.frameworks import hints
 
 
@@ -101,7 +101,7 @@ class Weights:
         earlier = [f for whole in wholes(holder) for f in self._freezes.get(whole, ())]
         earlier += (f for f in self._toggles if f.subject not in self.optimizers_of(holder))
         conditions, undecided = self._facts.conditions, node.guard
-        for freeze in sorted(earlier, key=lambda each: each.time, reverse=True):
+        for freeze in sorted(earlier, key=by_time, reverse=True):
             if freeze.time < node.time and conditions.compatible(freeze.guard, undecided):
                 if freeze.frozen is not False:
                     return True

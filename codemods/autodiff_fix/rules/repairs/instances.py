@@ -31,6 +31,7 @@ from autodiff_fix.analysis.values import (
     Scope,
     Traced,
     Value,
+    by_time,
     contents,
     identity,
     options_of,
@@ -289,7 +290,7 @@ def _anchor(call: _Call, function: Function) -> Site | None:
         if None in latest or not is_path(call.site.child("func").node):
             return None
         known = [each for each in latest if each]
-        last = max(known, key=lambda each: each.time)
+        last = max(known, key=by_time)
         made = [each for write in known for each in contents(write.value)]
         is_fresh = any(
             getattr(identity(each), "context", last.context).rounds == last.context.rounds

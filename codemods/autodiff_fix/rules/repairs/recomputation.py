@@ -11,7 +11,7 @@ from autodiff_fix.analysis.events import Write
 from autodiff_fix.analysis.graph import leading_to
 from autodiff_fix.analysis.syntax import COMPREHENSIONS, Site, names_read, names_written
 from autodiff_fix.analysis.torch.passes import Pass
-from autodiff_fix.analysis.values import Node
+from autodiff_fix.analysis.values import Node, by_time
 from autodiff_fix.changes import Change, Insert, Move, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import listed
@@ -22,13 +22,13 @@ _RANDOM = re.compile(r"\b(rand\w*|normal_?|uniform_?)\(")
 def recomputing_fix(this: Pass, outdated: Collection[Node], since: int) -> Fix | None:
     """Repeat, after `since`, the statements that made the outdated nodes or built on them."""
     affected = leading_to(this.reach, outdated.__contains__)
-    old = sorted((node for node in affected if node.time < since), key=lambda node: node.time)
+    old = sorted((node for node in affected if node.time < since), key=by_time)
     frames = this.event.context.frame.stack()
     frame = next((f for f in frames if all(site_in(node, f) for node in old)), None)
     if frame is None or not old:
         return None
     users = [node for node in affected if node.time > since and site_in(node, frame)]
-    first_use = min([*users, this.event], key=lambda each: each.time)
+    first_use = min([*users, this.event], key=by_time)
     anchor = (site_in(first_use, frame) or first_use.site).statement
     made_at = {(site_in(node, frame) or node.site).statement: node.time for node in reversed(old)}
     statements = sorted(made_at, key=made_at.__getitem__)

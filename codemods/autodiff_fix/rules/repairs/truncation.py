@@ -23,6 +23,7 @@ from autodiff_fix.analysis.values import (
     Table,
     Thing,
     Value,
+    by_time,
     contents,
 )
 from autodiff_fix.changes import Insert, Move, Side
@@ -109,7 +110,7 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
     ]
     happenings: list[Thing] = [*passes, *carried.stores]
     sites = {each: site_in(each, frame) for each in happenings}
-    last = max(happenings, key=lambda each: each.time)
+    last = max(happenings, key=by_time)
     if any(site is None for each, site in sites.items() if each in passes or each is last):
         return None
     anchor = (sites[last] or last.site).statement
