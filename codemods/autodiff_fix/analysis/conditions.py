@@ -45,16 +45,19 @@ class Conditions:
     def both(self, first: Guard, second: Guard) -> Guard:
         if first > second:
             first, second = second, first
-        if first in (ALWAYS, second):
-            return second
-        return NEVER if first == NEVER else self._apply(self.both, self._both, first, second)
+        if first <= ALWAYS or first == second:
+            return first and second
+        result = self._both.get((first, second))
+        return self._apply(self.both, self._both, first, second) if result is None else result
 
     def either(self, first: Guard, second: Guard) -> Guard:
         if first > second:
             first, second = second, first
-        if first in (NEVER, second):
-            return second
-        return ALWAYS if first == ALWAYS else self._apply(self.either, self._either, first, second)
+        if first <= ALWAYS or first == second:
+            return first or second
+        return self._either.get((first, second)) or self._apply(
+            self.either, self._either, first, second
+        )
 
     def negate(self, guard: Guard) -> Guard:
         result = self._negations.get(guard)
@@ -73,11 +76,11 @@ class Conditions:
     def compatible(self, first: Guard, second: Guard) -> bool:
         if first > second:
             first, second = second, first
-        if first in (NEVER, ALWAYS, second):
+        if first <= ALWAYS or first == second:
             return first != NEVER
         result = self._compatible.get((first, second))
         if result is None:
-            _, (no, other_no), (yes, other_yes) = self._split(first, second)
+            _, no, other_no, yes, other_yes = self._split(first, second)
             result = self.compatible(no, other_no) or self.compatible(yes, other_yes)
             self._compatible[first, second] = result
         return result
@@ -109,7 +112,7 @@ class Conditions:
             return ALWAYS
         result = self._restrictions.get((guard, known))
         if result is None:
-            variable, (no, known_no), (yes, known_yes) = self._split(guard, known)
+            variable, no, known_no, yes, known_yes = self._split(guard, known)
             if known_no == NEVER:
                 result = self.given(yes, known_yes)
             elif known_yes == NEVER:
@@ -149,24 +152,22 @@ class Conditions:
         first: Guard,
         second: Guard,
     ) -> Guard:
-        result = done.get((first, second))
-        if result is None:
-            if len(done) > limits.CONDITION_STEPS:
-                raise limits.TooComplex("its branches depend on each other in too many ways")
-            variable, (no, other_no), (yes, other_yes) = self._split(first, second)
-            result = self._test(variable, operation(no, other_no), operation(yes, other_yes))
-            done[first, second] = result
+        if len(done) > limits.CONDITION_STEPS:
+            raise limits.TooComplex("its branches depend on each other in too many ways")
+        variable, no, other_no, yes, other_yes = self._split(first, second)
+        result = self._test(variable, operation(no, other_no), operation(yes, other_yes))
+        done[first, second] = result
         return result
 
-    def _split(self, first: Guard, second: Guard) -> tuple[int, Pair, Pair]:
+    def _split(self, first: Guard, second: Guard) -> tuple[int, Guard, Guard, Guard, Guard]:
         """The newest variable in the two, and what is left of them if it fails or holds."""
         variable, no, yes = self._tests[first]
         other, other_no, other_yes = self._tests[second]
         if variable > other:
-            return variable, (no, second), (yes, second)
+            return variable, no, second, yes, second
         if other > variable:
-            return other, (first, other_no), (first, other_yes)
-        return variable, (no, other_no), (yes, other_yes)
+            return other, first, other_no, first, other_yes
+        return variable, no, other_no, yes, other_yes
 
     def _test(self, variable: int, no: Guard, yes: Guard) -> Guard:
         if no == yes:

@@ -88,7 +88,10 @@ class Trace:
         return list(self.nesting())[-1]
 
 
-class Context(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Context:
+    """Never changed once it is made."""
+
     frame: Frame
     # The innermost scope, where a comprehension has one of its own.
     inner_scope: Scope | None = None
@@ -107,8 +110,18 @@ class Context(NamedTuple):
     def scope(self) -> Scope:
         return self.inner_scope or self.frame.scope
 
+    def moved_to(
+        self, frame: Frame, inner_scope: Scope | None, rounds: tuple[Round, ...] | None = None
+    ) -> Context:
+        """With the same modes. It is far quicker than `dataclasses.replace`."""
+        modes = self.trace, self.tapes, self.no_grad, self.enables_grad, self.excuse, self.once
+        return Context(frame, inner_scope, self.rounds if rounds is None else rounds, *modes)
+
     def round_of(self, loop: Loop) -> int | None:
-        return next((each.number for each in self.rounds if each.loop is loop), None)
+        for own, number in self.rounds:
+            if own is loop:
+                return number
+        return None
 
     def is_within(self, trace: Trace) -> bool:
         return self.trace is not None and trace in self.trace.nesting()

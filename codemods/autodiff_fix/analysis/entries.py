@@ -6,6 +6,7 @@ import ast
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 from autodiff_fix.analysis.conditions import ALWAYS
 from autodiff_fix.analysis.context import Context, Frame
@@ -48,7 +49,7 @@ class _Entries:
 
     def run_all(self) -> None:
         found = list(_definitions(self._file.tree.body))
-        self._run_loose_methods([each for each in found if _takes_self(each)])
+        self._run_loose_methods([each for each in found if _takes_self(self._file, each)])
         for node in self._callers_first([each for each in found if self._is_relevant(each)]):
             if isinstance(node, ast.ClassDef):
                 self._run_class(node)
@@ -203,5 +204,7 @@ def _assigned_later(file: File, cls: ast.ClassDef) -> set[str]:
     return {name for each in methods for name in _ASSIGNED_ATTRIBUTE.findall(file.lines_of(each))}
 
 
-def _takes_self(node: Definition | ast.ClassDef) -> bool:
-    return isinstance(node, Definition) and parameters(node)[:1] == ["self"]
+def _takes_self(file: File, node: Definition | ast.ClassDef) -> bool:
+    """The text is asked first, which spares a sketch from parsing the function."""
+    is_function = isinstance(node, Definition) and "self" in file.lines_of(node)
+    return is_function and parameters(cast(Definition, node))[:1] == ["self"]

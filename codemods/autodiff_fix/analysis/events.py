@@ -11,11 +11,15 @@ from autodiff_fix.analysis.context import Frame, Trace
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import Node, Tape, Thing, Value
 
+# Nothing is stored on an event.
+NO_CELLS: dict[str, Value] = {}
 
-@dataclass(eq=False, slots=True, kw_only=True)
+
+@dataclass(eq=False, slots=True)
 class Access(Thing):
     """A variable, attribute or item, and the value in it."""
 
+    cells: dict[str, Value] = field()
     owner: Thing
     name: str
     value: Value

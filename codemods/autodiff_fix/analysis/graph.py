@@ -46,8 +46,12 @@ def leading_to(
     """Those of the nodes from which a goal among them is reached."""
     found: set[Node] = set()
     for node in sorted(nodes, key=by_time):
-        if is_goal(node) or (passable(node) and any(p in found for _, p in node.parents)):
+        if is_goal(node):
             found.add(node)
+        elif found and passable(node):
+            for _, parent in node.parents:
+                if parent in found:
+                    found.add(node)
     return found
 
 

@@ -38,6 +38,13 @@ class Imports:
             self._resolved[key] = self._search(parts, level, home, start)
         return self._resolved[key]
 
+    def vantage_point(self, importer: Path) -> tuple[Path, frozenset[str]]:
+        """Where its absolute imports resolve alike, except for those of the names given too."""
+        home = self.parent_of(importer)
+        if not self.file_of(home):
+            return home, frozenset()
+        return self.top_of(home), self._listing(home)
+
     def forget(self) -> None:
         """Drop the caches that grow with the number of files."""
         for cache in (self._parents, self._listings, self._resolved, self._files, self._children):

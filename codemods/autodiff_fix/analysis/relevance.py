@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -26,6 +27,7 @@ from autodiff_fix.sources.project import Project
 
 # A name that an import makes available, and the ways to autodiff through it.
 Way = tuple[str, tuple[bytes, ...]]
+_SEARCHES_WORTH_AN_INDEX = 3
 _MOST_CACHED = 12_000
 _SEPARATORS = bytes.maketrans(b".,()#;:\\", b" " * 8)
 
@@ -39,6 +41,7 @@ class Relevance:
         self._exports: dict[Path, dict[str, tuple[bytes, ...]]] = {}
         self._sizes: dict[Path, int] = {}
         self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
+        self._ways_in_package: dict[Path, dict[Import, list[Way]]] = {}
         self._imports_in: dict[Path, tuple[Path, ...]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
@@ -48,9 +51,11 @@ class Relevance:
             if len(self._outlines) > _MOST_CACHED:
                 for cache in (self._own, self._outlines, self._exports, self._sizes, self._ways):
                     cache.clear()
+                self._ways_in_package.clear()
                 self._imports.forget()
             code = self._code(path, data)
             layout = Layout(code, is_screened=screened)
+            self._sizes[path] = len(code)
             own = layout.in_code(self._autodiff_in(path, code))
             imported = self._imported(path, layout)
             if screened and (own or imported):
@@ -67,6 +72,9 @@ class Relevance:
             return {}
         if file not in self._exports:
             found = self._exports[file] = {}  # Modules may import each other.
+            is_plain = file.name != "__init__.py" and self._imports.top_of(file) != file
+            if is_plain and file in self._sizes and self._own.get(file) == []:
+                return found
             code = self._code(file, None)
             self._sizes[file] = len(code)
             offsets = self._autodiff_in(file, code)
@@ -80,7 +88,7 @@ class Relevance:
                     if each.names
                     for way in self._ways_of(each, file, wholes=False)
                 )
-            elif self._imports.top_of(file) == file:
+            elif not is_plain:
                 # A script's helper may just pass the work on. In a package that is too far.
                 offsets = offsets + self._imported(file, layout)
             found.update(outline_of(layout, offsets).exports)
@@ -109,13 +117,14 @@ class Relevance:
     def _imported(self, path: Path, layout: Layout) -> list[int]:
         """The offsets at which the code names something imported that leads to autodiff."""
         code, directory, offsets = layout.data, os.path.dirname(path), set()
+        vantage = self._imports.vantage_point(path)
         for before, after in import_statements(code):
             key = (directory, before, after)
             ways = self._ways.get(key)
             if ways is None:
                 parsed = parse_import(before, after)
                 ways = self._ways[key] = tuple(
-                    w for each in parsed for w in self._ways_of(each, path)
+                    [w for each in parsed for w in self._shared_ways(each, path, vantage)]
                 )
             for name, methods in ways:
                 spelled = name.encode()
@@ -123,6 +132,19 @@ class Relevance:
                 for method in methods if uses else ():
                     offsets.update(layout.uses_of_method(spelled, method) if method else uses)
         return sorted(offsets)
+
+    def _shared_ways(
+        self, statement: Import, importer: Path, vantage: tuple[Path, frozenset[str]]
+    ) -> Sequence[Way]:
+        """The files of a package mostly import the same things."""
+        top, neighbours = vantage
+        first = statement.module.partition(".")[0]
+        if statement.level or first in neighbours or f"{first}.py" in neighbours:
+            return list(self._ways_of(statement, importer))
+        known = self._ways_in_package.setdefault(top, {})
+        if (ways := known.get(statement)) is None:
+            ways = known[statement] = list(self._ways_of(statement, importer))
+        return ways
 
     def _ways_of(self, statement: Import, importer: Path, *, wholes: bool = True) -> Iterator[Way]:
         module = self._resolve(statement, importer)
@@ -147,7 +169,7 @@ class Relevance:
         if top not in self._importers:
             index = self._importers[top] = {}
             inside = str(top)
-            naming = set(self._files_by_imported_word.get(os.fsencode(top.stem), ()))
+            naming = self._files_naming(os.fsencode(top.stem))
             for path in self._project.files():
                 if path in naming or str(path).startswith(inside):
                     if path not in self._imports_in:
@@ -155,6 +177,12 @@ class Relevance:
                     for imported in self._imports_in[path]:
                         index.setdefault(imported, []).append(path)
         return self._importers[top]
+
+    def _files_naming(self, word: bytes) -> set[Path]:
+        if len(self._importers) > _SEARCHES_WORTH_AN_INDEX:
+            return set(self._files_by_imported_word.get(word, ()))
+        imports = re.compile(rb"%s(?<!\w%s)\b" % ((re.escape(word),) * 2))
+        return {p for p in self._project.files() if imports.search(self._code(p, None))}
 
     @cached_property
     def _files_by_imported_word(self) -> dict[bytes, list[Path]]:

@@ -6,7 +6,7 @@ import ast
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -21,6 +21,7 @@ AnyFunction = Definition | ast.Lambda
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LONGEST_QUOTE = 48
+_SEARCHES_WORTH_AN_INDEX = 10
 # Attributes are filed with their dot.
 _Mentions = dict[str, list[ast.Name | ast.Attribute]]
 
@@ -31,6 +32,8 @@ class File:
         self.path: Path = source.path
         self.tree = tree or source.parse()
         self._parents: dict[ast.AST, ast.AST] = {}
+        self._mentions: dict[ast.AST, _Mentions] = {}
+        self._names: dict[str, list[Site]] = {}
         # What other modules have worked out about the text, and want to keep.
         self.derived: dict[object, object] = {}
 
@@ -62,24 +65,33 @@ class File:
                 self._parents[child] = node
                 pending.append(child)
 
-    @cached_property
-    def _nodes(self) -> list[ast.AST]:
-        return list(ast.walk(self.tree))
-
-    @cached_property
-    def _mentions(self) -> _Mentions:
-        return _index_of_names(self._nodes)
+    def mentions_under(self, root: ast.AST) -> _Mentions:
+        if root not in self._mentions:
+            self._mentions[root] = _index_of_names(ast.walk(root))
+        return self._mentions[root]
 
     @cached_property
     def defined_names(self) -> frozenset[str]:
         """The names that imports, `def` and `class` bind, anywhere in the file."""
         kinds = (ast.alias, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-        named = (node for node in self._nodes if isinstance(node, kinds))
+        named = (node for node in ast.walk(self.tree) if isinstance(node, kinds))
         return frozenset(getattr(n, "asname", None) or n.name.partition(".")[0] for n in named)
 
     def names(self, name: str) -> list[Site]:
         """The mentions of a variable, in their order."""
-        return [Site(self, node) for node in self._mentions.get(name, ())]
+        if name not in self._names:
+            is_searched = len(self._names) < _SEARCHES_WORTH_AN_INDEX and name.isascii()
+            roots = self._parts_with(name.lstrip("."), self.tree) if is_searched else [self.tree]
+            nodes = (node for root in roots for node in self.mentions_under(root).get(name, ()))
+            self._names[name] = [Site(self, node) for node in nodes]
+        return self._names[name]
+
+    def _parts_with(self, word: str, outer: ast.Module | ast.ClassDef) -> Iterator[ast.AST]:
+        """The statements, and the parts of classes, whose text holds the word."""
+        for part in _parts_of(outer):
+            if word in self.lines_of(part):
+                is_class = isinstance(part, ast.ClassDef)
+                yield from self._parts_with(word, cast(ast.ClassDef, part)) if is_class else [part]
 
     def attributes(self, name: str) -> list[Site]:
         return self.names("." + name)
@@ -212,11 +224,7 @@ class Site:
         """The mentions of a variable in this function or module."""
         if isinstance(self.node, ast.Module):
             return self.file.names(name)
-        known = self.file.derived
-        if ("names", self.node) not in known:
-            known["names", self.node] = _index_of_names(ast.walk(self.node))
-        index = cast(_Mentions, known["names", self.node])
-        return [self.at(node) for node in index.get(name, ())]
+        return [self.at(node) for node in self.file.mentions_under(self.node).get(name, ())]
 
     def walk(self) -> Iterator[Site]:
         return (Site(self.file, node) for node in ast.walk(self.node))
@@ -227,6 +235,12 @@ class Site:
         if text.isascii():
             return offset + 1
         return len(text.encode("utf-8", "surrogatepass")[:offset].decode("utf-8", "ignore")) + 1
+
+
+def _parts_of(outer: ast.Module | ast.ClassDef) -> Sequence[ast.AST]:
+    if isinstance(outer, ast.Module):
+        return outer.body
+    return [*outer.decorator_list, *outer.bases, *outer.keywords, *outer.body]
 
 
 def _index_of_names(nodes: Iterable[ast.AST]) -> _Mentions:

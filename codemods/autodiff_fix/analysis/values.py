@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import auto
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from autodiff_fix.analysis.conditions import ALWAYS, Guard
 from autodiff_fix.analysis.syntax import AnyFunction, File, Site
 from autodiff_fix.frameworks.meanings import Meaning
+from autodiff_fix.frameworks.symbols import Symbol
 
 if TYPE_CHECKING:
     from autodiff_fix.analysis.context import Context, Trace
@@ -24,15 +26,22 @@ class Value:
 Guarded = tuple[Guard, Value]
 
 
-@dataclass(frozen=True, slots=True)
+# The values that compare by content are never changed, but `frozen` makes them slow to create.
+@dataclass(slots=True)
 class Const(Value):
     value: object
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Const and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
 
 
 NONE = Const(None)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class External(Value):
     """A name from outside the project, in its canonical spelling."""
 
@@ -61,14 +70,14 @@ class Thing(Value):
     cells: dict[str, Value] = field(default_factory=dict)
 
 
-class Kind(Enum):
+class Kind(Symbol):
     TENSOR = auto()
     NUMBER = auto()
     ARRAY = auto()
     UNKNOWN = auto()
 
 
-class Cut(Enum):
+class Cut(Symbol):
     """Why no gradient flows from a node to its parents."""
 
     DETACH = auto()
@@ -114,6 +123,8 @@ class Node(Thing):
     op: str = Op.PLAIN
     kind: Kind = Kind.UNKNOWN
     parents: tuple[tuple[Guard, Node], ...] = ()
+    alias_of: Node | None = None
+    dtype: str | None = None
     # The model or leaf tensor whose weights this node reads.
     holder: Thing | None = None
     # It reads only some of the holder's weights.
@@ -124,10 +135,8 @@ class Node(Thing):
     doubtful: bool = False
     name: str = ""
     is_named: bool = False
-    alias_of: Node | None = None
     # The unknown object that this is an attribute or an item of.
     whole: Node | None = None
-    dtype: str | None = None
     truth: Guard | None = None
     detached_at: int | None = None
 
@@ -175,7 +184,7 @@ class Scope(Thing):
     is_module: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class ModuleRef(Value):
     """A module or package of the project. It is run when one of its names is first needed."""
 
@@ -286,13 +295,13 @@ class Helper(Thing):
     """A gradient scaler, an accelerator or a distribution strategy."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Bound(Value):
     function: Value
     receiver: Value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Method(Value):
     """A method that the project does not define."""
 
@@ -300,7 +309,7 @@ class Method(Value):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Super(Value):
     receiver: Value
     after: Class
@@ -313,7 +322,7 @@ class Partial(Value):
     keywords: dict[str, Value]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(unsafe_hash=True, slots=True)
 class Mode(Value):
     """A block or decorator such as `no_grad`. As a decorator it has a `function`."""
 
@@ -322,16 +331,23 @@ class Mode(Value):
     function: Value | None = None
 
 
+CONTAINERS = frozenset({Choice, Items, Table})
+
+
 def identity(value: Value) -> Value:
-    return value.origin if isinstance(value, Node) else value
+    return (value.alias_of or value) if type(value) is Node else value
 
 
 def options_of(value: Value) -> tuple[Guarded, ...]:
     return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
 
 
-def contents(value: Value) -> Iterator[Value]:
+def contents(value: Value) -> Iterable[Value]:
     """The value, or everything in it if it is a container, at any depth."""
+    return _contents(value) if type(value) in CONTAINERS else (value,)
+
+
+def _contents(value: Value) -> Iterator[Value]:
     pending, seen = [value], set()
     while pending:
         current = pending.pop()
@@ -349,7 +365,9 @@ def contents(value: Value) -> Iterator[Value]:
 
 
 def nodes_in(value: Value) -> list[Node]:
-    return [each for each in contents(value) if isinstance(each, Node)]
+    if type(value) is Node:
+        return [value]
+    return [each for each in contents(value) if type(each) is Node]
 
 
 def flag(value: Value | None, default: bool) -> bool | None:
@@ -369,5 +387,4 @@ def made_in(node: Node) -> Trace | None:
     return origin.context.trace
 
 
-def by_time(thing: Thing) -> int:
-    return thing.time
+by_time: Callable[[Thing], int] = attrgetter("time")

@@ -28,6 +28,7 @@ def words_of(name: str) -> tuple[str, ...]:
     return tuple(word.lower() for word in _WORD.findall(name))
 
 
+@cache
 def _suggests(vocabulary: frozenset[str], name: str) -> bool:
     return not vocabulary.isdisjoint(words_of(name))
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from enum import Enum, auto
+from enum import auto
+
+from autodiff_fix.frameworks.symbols import Symbol
 
 
-class Meaning(Enum):
+class Meaning(Symbol):
     # Values
     OPERATION = auto()
     CONSTANT = auto()

@@ -60,7 +60,7 @@ TENSOR_METHODS = (
 
 # Methods and attributes that give the same tensor, or the same model.
 KEEPS_IDENTITY = words("to cuda cpu xpu pin_memory share_memory read_value")
-KEEPS_MODEL = words("train eval float double half bfloat16 apply")
+KEEPS_MODEL = words("float double half bfloat16 apply")
 
 TO_HOST_NUMBER = words("item tolist")
 TO_HOST_ARRAY = words("numpy")

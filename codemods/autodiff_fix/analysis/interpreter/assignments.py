@@ -126,5 +126,5 @@ def delete(machine: Machine, node: ast.Delete) -> None:
         if isinstance(target, ast.Attribute):
             owner = identity(expressions.evaluate(machine, target.value))
         if isinstance(owner, Thing):
-            machine.record(Delete, site, owner=owner, name=last_name(target), value=value)
+            machine.access(Delete, site, owner, last_name(target), value)
             machine.store(owner, last_name(target), NONE, site)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import lru_cache
+
 from autodiff_fix.analysis.events import (
     Escape,
     Freeze,
@@ -65,7 +68,7 @@ def read(machine: Machine, owner: Value, name: str, site: Site) -> Value:
 def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | None:
     """An attribute that the program has set or defined, or that names part of a module."""
     if isinstance(owner, External):
-        return External(canonical(f"{owner.name}.{name}"))
+        return of_external(owner.name, name)
     if isinstance(owner, ModuleRef):
         return names.member(machine, owner, name, site) or machine.unknown(site, name)
     if isinstance(owner, Class):
@@ -79,14 +82,14 @@ def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | No
     thing = identity(owner)
     if isinstance(thing, Thing) and name in thing.cells:
         value = machine.narrow(thing.cells[name])
-        machine.record(Read, site, owner=thing, name=name, value=value)
+        machine.access(Read, site, thing, name, value)
         return value
     if isinstance(owner, Instance):
         if name == "__class__":
             return owner.of
         member = definitions.find(machine, owner.of.lineage, name, site)
         if isinstance(member, Const):
-            machine.record(Read, site, owner=owner, name=name, value=member)
+            machine.access(Read, site, owner, name, member)
         return _bind(machine, member, owner, site)
     return None
 
@@ -103,6 +106,11 @@ def function_in(value: Value | None) -> Function | None:
     return value
 
 
+@lru_cache(maxsize=10_000)
+def of_external(owner: str, name: str) -> External:
+    return External(canonical(f"{owner}.{name}"))
+
+
 def _binding(member: Value) -> str | None:
     inner = None if isinstance(member, Bound | Partial) else function_in(member)
     return inner.binding if inner else None
@@ -113,7 +121,7 @@ def _bind(machine: Machine, member: Value | None, receiver: Value, site: Site) -
         return None
     bound, binding = bound_to(member, receiver), _binding(member)
     if binding == "cached" and isinstance(receiver, Model) and isinstance(member, Function):
-        with machine.within(machine.context._replace(once=True)):
+        with machine.within(replace(machine.context, once=True)):
             value = calls.call(machine, bound, Call(site))
         machine.store(receiver, member.name, value, site)
         receiver.parts.append(value)
@@ -135,7 +143,7 @@ def part_of(machine: Machine, owner: Thing, name: str, site: Site) -> Value:
         if isinstance(owner, Node) and (owner.origin.parents or owner.origin.holder):
             return _field_of(machine, owner, name, site)
         whole.cells[name] = unknown_part(machine, whole, name, site)
-    machine.record(Read, site, owner=whole, name=name, value=whole.cells[name])
+    machine.access(Read, site, whole, name, whole.cells[name])
     return machine.narrow(whole.cells[name])
 
 
@@ -186,7 +194,7 @@ def _of_node(machine: Machine, node: Node, name: str, site: Site) -> Value:
         return truth.boolean(machine, truth.unknown_test(machine, name, node.origin), site)
     if name in operations.METADATA and has_history:
         return machine.number(site)
-    if name in tensorflow.ALL_WEIGHTS - {"weights"} and not is_tensor:
+    if name in tensorflow.ALL_WEIGHTS and name != "weights" and not is_tensor:
         machine.emit(TreatedAsModel, site, subject=node.origin)
         return tensors.weights_of(machine, node.origin, site)
     if name == "value" and (found := tensors.subject_of(node)):
@@ -211,7 +219,7 @@ def write(machine: Machine, owner: Value, name: str, value: Value, site: Site) -
     elif isinstance(owner, Node) and _changes_tensor(machine, owner, name, value, site):
         pass
     elif isinstance(thing := identity(owner), Thing):
-        machine.record(Write, site, owner=thing, name=name, value=value)
+        machine.access(Write, site, thing, name, value)
         machine.store(thing, name, value, site)
         if isinstance(thing, Model) and not isinstance(value, Const):
             thing.parts.append(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 
 from autodiff_fix.analysis.context import Context
 from autodiff_fix.analysis.events import Enter
@@ -42,11 +43,11 @@ def _enter(machine: Machine, manager: Value, site: Site, body: Callable[[Value],
     else:
         if isinstance(manager, Tape):
             machine.emit(Enter, site, tape=manager)
-            context = context._replace(tapes=(*context.tapes, manager))
+            context = replace(context, tapes=(*context.tapes, manager))
         elif isinstance(manager, Mode):
             context = in_mode(context, manager, site)
         elif hints.suggests_expected_error(last_name(site.node)):
-            context = context._replace(excuse=site)
+            context = replace(context, excuse=site)
         with machine.within(context):
             body(manager)
         if isinstance(manager, Hook):
@@ -57,13 +58,13 @@ def _enter(machine: Machine, manager: Value, site: Site, body: Callable[[Value],
 def in_mode(context: Context, mode: Mode, site: Site) -> Context:
     match mode.meaning:
         case Meaning.NO_GRAD:
-            return context._replace(no_grad=site)
+            return replace(context, no_grad=site)
         case Meaning.ENABLE_GRAD:
-            return context._replace(no_grad=None, enables_grad=True)
+            return replace(context, no_grad=None, enables_grad=True)
         case Meaning.INIT_SCOPE:
-            return context._replace(trace=None, tapes=())
+            return replace(context, trace=None, tapes=())
         case Meaning.EXPECTS_ERROR:
-            return context._replace(excuse=site)
+            return replace(context, excuse=site)
         case Meaning.TAPE:  # `stop_recording`
-            return context._replace(tapes=tuple(t for t in context.tapes if t is not mode.subject))
+            return replace(context, tapes=tuple(t for t in context.tapes if t is not mode.subject))
     return context

@@ -64,7 +64,7 @@ def _evaluate(machine: Machine, node: ast.Call) -> Value:
 
 
 def _arguments(machine: Machine, node: ast.Call) -> Call:
-    given = Call(machine.site(node))
+    given = Call(Site(machine.context.frame.file, node), [], {})
     for argument in node.args:
         value = expressions.evaluate(machine, argument)
         if isinstance(argument, ast.Starred):
@@ -180,7 +180,7 @@ def _run(
     trace, activity = machine.context.trace, machine.activity + machine.tensors_stored
     if trace and trace.frame is None:
         trace.frame = frame
-    with machine.within(machine.context._replace(frame=frame, inner_scope=None)):
+    with machine.within(machine.context.moved_to(frame, None)):
         if machine.is_in_background:
             machine.background_calls += 1
         frame.arguments = _bind(machine, function, given)

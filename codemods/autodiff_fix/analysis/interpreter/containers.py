@@ -71,7 +71,7 @@ def parts_of(machine: Machine, layer: Layer, site: Site) -> Value:
 
 def nth(machine: Machine, whole: Value, position: int, site: Site) -> Value:
     if isinstance(whole, Items):
-        machine.record(Read, site, owner=whole, name=ITEM, value=whole)
+        machine.access(Read, site, whole, ITEM, whole)
         if whole.exact and -len(whole.entries) <= position < len(whole.entries):
             return machine.narrow(whole.entries[position][1])
         if position == -1 and whole.entries and _is_sure(machine, whole.entries[-1][0]):
@@ -126,10 +126,10 @@ def write(machine: Machine, whole: Value, index: Value, value: Value, site: Site
     if isinstance(whole, Layer):
         whole.parts.append(value)
     elif isinstance(whole, Table):
-        machine.record(Write, site, owner=whole, name=_cell(index) or ITEM, value=value)
+        machine.access(Write, site, whole, _cell(index) or ITEM, value)
         put(machine, whole, index, value, site)
     elif isinstance(whole, Items):
-        machine.record(Write, site, owner=whole, name=ITEM, value=value)
+        machine.access(Write, site, whole, ITEM, value)
         _replace_item(machine, whole, index, value, site)
     else:
         machine.record(Escape, site, values=[value], callee="")
@@ -151,7 +151,7 @@ def _replace_item(machine: Machine, items: Items, index: Value, value: Value, si
 
 
 def append(machine: Machine, items: Items, value: Value, site: Site) -> None:
-    machine.record(Append, site, owner=items, name=ITEM, value=value)
+    machine.access(Append, site, items, ITEM, value)
     is_sure = machine.guard == items.guard
     new_rounds = [r for r in machine.context.rounds if r not in items.context.rounds]
     entries = (*items.entries, (machine.conditions.given(machine.guard, items.guard), value))
@@ -179,7 +179,7 @@ def only_if(machine: Machine, guard: int, action: Callable[[], object]) -> None:
 
 
 def remove(machine: Machine, items: Items, site: Site, *, everything: bool) -> None:
-    machine.record(Delete, site, owner=items, name=ITEM, value=items)
+    machine.access(Delete, site, items, ITEM, items)
     if everything:
         left = [(machine.conditions.without(g, machine.guard), e) for g, e in items.entries]
         entries = tuple(e for e in left if machine.conditions.both(e[0], items.guard) != NEVER)
@@ -277,7 +277,7 @@ def _look_up(
     cell = _cell(key)
     if cell in table.cells:
         value = machine.narrow(table.cells[cell or ""])
-        machine.record(Read, site, owner=table, name=cell, value=value)
+        machine.access(Read, site, table, cell, value)
         return value
     if known := machine.memo.get(("entry", table, key_of(key))):
         return machine.narrow(known)

@@ -98,7 +98,7 @@ def _class(machine: Machine, node: ast.ClassDef) -> Class:
             made.foreign_bases += base.foreign_bases
         else:
             made.foreign_bases.append(base)
-    with machine.within(machine.context._replace(inner_scope=scope)):
+    with machine.within(replace(machine.context, inner_scope=scope)):
         for statement in node.body:
             _member(machine, made, statement)
     return made

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER
@@ -23,6 +24,7 @@ from autodiff_fix.analysis.values import (
     NONE,
     Const,
     Cut,
+    External,
     Guarded,
     Items,
     Kind,
@@ -44,7 +46,7 @@ _OPERATORS: dict[type, str] = {
 
 def evaluate(machine: Machine, node: ast.expr) -> Value:
     machine.steps += 1
-    return _HANDLERS.get(type(node), _anything)(machine, node)
+    return _HANDLERS[type(node)](machine, node)
 
 
 def binary(
@@ -68,14 +70,17 @@ def _constant(machine: Machine, node: ast.Constant) -> Value:
 
 
 def _name(machine: Machine, node: ast.Name) -> Value:
-    site = machine.site(node)
+    site = Site(machine.context.frame.file, node)
     return tensors.used(machine, names.read(machine, node.id, site), site)
 
 
 def _attribute(machine: Machine, node: ast.Attribute) -> Value:
-    site = machine.site(node)
-    value = attributes.read(machine, evaluate(machine, node.value), node.attr, site)
-    return tensors.used(machine, value, site)
+    owner = evaluate(machine, node.value)
+    if type(owner) is External:
+        machine.plain_reads.add(node)
+        return attributes.of_external(owner.name, node.attr)
+    site = Site(machine.context.frame.file, node)
+    return tensors.used(machine, attributes.read(machine, owner, node.attr, site), site)
 
 
 def _subscript(machine: Machine, node: ast.Subscript) -> Value:
@@ -183,7 +188,7 @@ def _formatted(machine: Machine, node: ast.JoinedStr) -> Value:
 
 def _walrus(machine: Machine, node: ast.NamedExpr) -> Value:
     value = evaluate(machine, node.value)
-    with machine.within(machine.context._replace(inner_scope=None)):
+    with machine.within(replace(machine.context, inner_scope=None)):
         names.write(machine, node.target.id, value, machine.site(node.target))
     return value
 
@@ -208,6 +213,7 @@ def _anything(machine: Machine, node: ast.expr) -> Value:
 
 
 _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
+    **dict.fromkeys(ast.expr.__subclasses__(), _anything),
     ast.Constant: _constant,
     ast.Name: _name,
     ast.Attribute: _attribute,

@@ -46,9 +46,9 @@ _RECORD = External("builtins.<named tuple>")
 
 
 def call(machine: Machine, callee: External, given: Call) -> Value:
-    if callee == _IDENTITY:
+    if callee is _IDENTITY:
         return given.first
-    if callee == _RECORD:
+    if callee is _RECORD:
         fields = " ".join(str(getattr(each, "value", "")) for each in contents(given.first))
         return containers.record(machine, fields.replace(",", " ").split(), given.without_first())
     if callee.name.startswith("builtins."):

@@ -122,7 +122,8 @@ def _rounds(
         without_item = conditions.without(start, guard)
         machine.guard = conditions.both(machine.guard, guard)
         if machine.guard != NEVER:
-            with machine.within(context._replace(rounds=(*context.rounds, Round(loop, number)))):
+            inside = (*context.rounds, Round(loop, number))
+            with machine.within(context.moved_to(context.frame, context.inner_scope, inside)):
                 body()
         machine.rejoin(start, conditions.either(machine.guard, without_item))
 
@@ -174,7 +175,7 @@ def resuming(machine: Machine, consumer: Consumer) -> Consumer:
 
     def resume(item: Value) -> None:
         if machine.guard != NEVER:
-            context = machine.context._replace(frame=own.frame, inner_scope=own.inner_scope)
+            context = machine.context.moved_to(own.frame, own.inner_scope)
             with machine.within(context):
                 consumer(item)
 
@@ -203,7 +204,7 @@ def comprehension(machine: Machine, node: Comprehension) -> Value:
 
     def run(consumer: Consumer) -> bool:
         scope = machine.make(Scope, site, parent=home.scope)
-        inside: Context = machine.context._replace(frame=home.frame, inner_scope=scope)
+        inside: Context = machine.context.moved_to(home.frame, scope)
         resume = resuming(machine, consumer)
         with machine.within(inside):
             return _clause(machine, node, 0, first, resume)

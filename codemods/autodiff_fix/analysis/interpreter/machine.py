@@ -7,15 +7,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Conditions, Guard
 from autodiff_fix.analysis.context import Context, Frame
-from autodiff_fix.analysis.events import Run
+from autodiff_fix.analysis.events import NO_CELLS, Access, Run
 from autodiff_fix.analysis.imports import imports_of
-from autodiff_fix.analysis.outlines import Outline
 from autodiff_fix.analysis.relevance import relevance_of
 from autodiff_fix.analysis.syntax import File, Site, line_range
 from autodiff_fix.analysis.values import (
@@ -62,7 +62,7 @@ class Call:
 
     @property
     def first(self) -> Value:
-        return next(iter(self.values), NONE)
+        return self.positional[0] if self.positional else next(iter(self.keywords.values()), NONE)
 
     @property
     def values(self) -> list[Value]:
@@ -82,8 +82,9 @@ class Machine:
         self.is_glance = is_glance
         self.took_shortcut = False
         self.calls_elsewhere = 0
-        self.imports = imports_of(project)
+        self.imports = imports = imports_of(project)
         self.relevance = relevance_of(project)
+        self._is_in_library = cache(lambda file: imports.is_in_library(file.path))
         self.start_on(script)
         self.conditions = Conditions()
         self.guard: Guard = ALWAYS
@@ -94,7 +95,7 @@ class Machine:
         self.entry_lines = 0
         # The size of the modules that were read only to learn what a name is.
         self.background_bytes = 0
-        self._outlines: dict[File, Outline] = {}
+        self._is_relevant: dict[ast.AST, bool] = {}
         # Counts what a second round of a loop could tell more about.
         self.activity = 0
         self.tensors_stored = 0
@@ -131,13 +132,34 @@ class Machine:
         return self.record(kind, site, **fields)
 
     def record(self, kind: type[T], site: Site, /, **fields: Any) -> T:
-        event = self.make(kind, site, **fields)
+        self.clock += 1
+        event = kind(site, self.context, self.clock, self.guard, **fields)
         self.run.events[kind].append(event)
         return event
 
+    def access(self, kind: type[Access], site: Site, owner: Thing, name: str, value: Value) -> None:
+        self.clock += 1
+        event = kind(site, self.context, self.clock, self.guard, NO_CELLS, owner, name, value)
+        self.run.events[kind].append(event)
+
     def node(self, site: Site, op: str, kind: Kind = Kind.UNKNOWN, **fields: Any) -> Node:
         self.clock += 1
-        node = Node(site, self.context, self.clock, self.guard, op=op, kind=kind, **fields)
+        node = Node(site, self.context, self.clock, self.guard, {}, op, kind, **fields)
+        self.run.nodes.append(node)
+        return node
+
+    def vertex(
+        self,
+        site: Site,
+        op: str,
+        kind: Kind,
+        parents: tuple[tuple[Guard, Node], ...],
+        alias_of: Node | None,
+        dtype: str | None,
+    ) -> Node:
+        """Like `node`, for the commonest ones. Keywords would double its cost."""
+        self.clock = time = self.clock + 1
+        node = Node(site, self.context, time, self.guard, {}, op, kind, parents, alias_of, dtype)
         self.run.nodes.append(node)
         return node
 
@@ -156,10 +178,11 @@ class Machine:
 
     def is_relevant(self, site: Site) -> bool:
         """Whether the code there may lead to autodiff."""
-        if site.file not in self._outlines:
+        known = self._is_relevant.get(site.node)
+        if known is None:
             outline = self.relevance.outline(site.file.path, screened=self.is_skimming)
-            self._outlines[site.file] = outline
-        return self._outlines[site.file].has_any_between(*line_range(site.node))
+            known = self._is_relevant[site.node] = outline.has_any_between(*line_range(site.node))
+        return known
 
     def start_on(self, script: File) -> None:
         self.script = script
@@ -184,7 +207,7 @@ class Machine:
     def is_in_background(self) -> bool:
         """In a library's function that cannot lead to autodiff, and that another such called."""
         frame = self.context.frame
-        return frame.cold_depth > 1 and self.imports.is_in_library(frame.file.path)
+        return frame.cold_depth > 1 and self._is_in_library(frame.file)
 
     @property
     def is_background_spent(self) -> bool:
@@ -203,9 +226,10 @@ class Machine:
         merged: dict[Value, Guard] = {}
         for outer, option in options:
             for inner, value in options_of(option):
-                guard = conditions.both(outer, inner)
+                guard = outer if inner == ALWAYS else conditions.both(outer, inner)
                 if guard != NEVER:
-                    merged[value] = conditions.either(merged.get(value, NEVER), guard)
+                    before = merged.get(value)
+                    merged[value] = conditions.either(before, guard) if before else guard
         if len(merged) > limits.ALTERNATIVES:
             merged = self._condense(merged, site)
         if len(merged) > 1 and any(map(conditions.is_intricate, merged.values())):
@@ -251,7 +275,7 @@ class Machine:
 
     def store(self, owner: Thing, name: str, value: Value, site: Site) -> None:
         old = owner.cells.get(name)
-        if owner is not self.context.frame.scope and (_may_be_tensor(old) or _may_be_tensor(value)):
+        if type(owner) is not Scope and (_may_be_tensor(old) or _may_be_tensor(value)):
             self.tensors_stored += 1
         if old is not None and self.guard not in (ALWAYS, owner.guard):
             here = self.conditions.given(self.guard, owner.guard)

@@ -148,7 +148,7 @@ def _of_unknown(machine: Machine, node: Node, name: str, given: Call) -> Value |
         return None
     if name == "apply" and not hints.suggests_optimizer(origin.name):
         return None
-    if name in operations.KEEPS_MODEL - {"train", "eval"} and origin.parents:
+    if name in operations.KEEPS_MODEL and origin.parents:
         return None
     return models.optimizer_method(machine, origin, name, given) or models.shared_method(
         machine, node, name, given
@@ -159,7 +159,7 @@ def _computes(machine: Machine, node: Node, name: str, given: Call) -> Value | N
     site = given.site
     if name == "detach":
         return tensors.derive(machine, site, name, [node], Kind.TENSOR, cut=Cut.DETACH)
-    if name in operations.TO_HOST_NUMBER | operations.TO_HOST_ARRAY:
+    if name in operations.TO_HOST_NUMBER or name in operations.TO_HOST_ARRAY:
         kind = Kind.ARRAY if name in operations.TO_HOST_ARRAY else Kind.NUMBER
         return tensors.derive(machine, site, name, [node], kind, cut=Cut.HOST)
     if name in operations.METADATA:

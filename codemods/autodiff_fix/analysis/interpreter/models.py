@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from autodiff_fix.analysis.conditions import ALWAYS
@@ -147,7 +148,7 @@ def _build_once(machine: Machine, model: Instance, site: Site) -> None:
     if "<built>" not in model.cells:
         machine.store(model, "<built>", NONE, site)
         if build := attributes.defined(machine, model, "build", site):
-            with machine.within(machine.context._replace(once=True, trace=None, tapes=())):
+            with machine.within(replace(machine.context, once=True, trace=None, tapes=())):
                 calls.call(machine, build, Call(site, is_open=True))
 
 
@@ -292,7 +293,7 @@ def shared_method(machine: Machine, model: Model | Node, name: str, given: Call)
         )
     elif name == "state_dict":
         return machine.unknown(site)
-    elif name not in operations.KEEPS_IDENTITY | operations.KEEPS_MODEL - {"train", "eval"}:
+    elif name not in operations.KEEPS_IDENTITY and name not in operations.KEEPS_MODEL:
         return None
     return model
 

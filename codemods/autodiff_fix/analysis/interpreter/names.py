@@ -31,12 +31,14 @@ from autodiff_fix.analysis.values import (
 from autodiff_fix.frameworks.names import USUAL_IMPORTS, canonical, star_exports
 from autodiff_fix.sources.errors import SourceError
 
+_UNRESOLVED = frozenset({Choice, Deferred})
+_DEFINITIONS = frozenset({External, Function, Class, ModuleRef})
 _BUILTINS = frozenset(dir(builtins))
 
 
 def resolved(machine: Machine, value: Value, site: Site) -> Value:
     if isinstance(value, Choice):
-        if any(isinstance(option, Deferred) for _, option in value.options):
+        if Deferred in [type(option) for _, option in value.options]:
             options = [(g, resolved(machine, option, site)) for g, option in value.options]
             value = machine.choose(options, site)
         return machine.narrow(value)
@@ -53,20 +55,28 @@ def resolved(machine: Machine, value: Value, site: Site) -> Value:
 
 
 def read(machine: Machine, name: str, site: Site) -> Value:
-    innermost = machine.context.scope
-    scope = innermost.outer_names.get(name, innermost)
+    context = machine.context
+    own = context.frame.scope
+    scope = context.inner_scope or own
+    if scope.outer_names:
+        scope = scope.outer_names.get(name, scope)
     while name not in scope.cells and scope.parent:
         scope = scope.parent
-    if name not in scope.cells:
+    value = scope.cells.get(name)
+    if value is None:
         scope.cells[name] = _unbound(machine, scope, name, site)
+    elif type(value) is Deferred and type(value.value) is External:
+        return value.value
+    elif scope is own and not own.is_module and type(value) not in _UNRESOLVED:
+        return value
     return read_from(machine, scope, name, site)
 
 
 def read_from(machine: Machine, scope: Scope, name: str, site: Site) -> Value:
     value = resolved(machine, scope.cells[name], site)
     is_local = scope is machine.context.frame.scope and not scope.is_module
-    if not (is_local or isinstance(value, External | Function | Class | ModuleRef)):
-        machine.record(Read, site, owner=scope, name=name, value=value)
+    if not (is_local or type(value) in _DEFINITIONS):
+        machine.access(Read, site, scope, name, value)
     return value
 
 
@@ -76,7 +86,7 @@ def write(machine: Machine, name: str, value: Value, site: Site) -> None:
 
 
 def write_to(machine: Machine, scope: Scope, name: str, value: Value, site: Site) -> None:
-    machine.record(Write, site, owner=scope, name=name, value=value)
+    machine.access(Write, site, scope, name, value)
     machine.store(scope, name, value, site)
 
 

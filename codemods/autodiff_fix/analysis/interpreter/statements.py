@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
@@ -45,10 +46,12 @@ def _arms(machine: Machine, arms: Sequence[tuple[Guard, Sequence[ast.stmt]]]) ->
 
 
 def _if(machine: Machine, node: ast.If) -> None:
+    is_check = isinstance(node.body[0], ast.Raise) and not node.orelse
+    if is_check and machine.is_skimming and not machine.context.trace:
+        return
     test = truth.decide(machine, expressions.evaluate(machine, node.test), machine.site(node.test))
     start = machine.guard
     _arms(machine, [(test, node.body), (machine.conditions.negate(test), node.orelse)])
-    is_check = isinstance(node.body[0], ast.Raise) and not node.orelse
     if is_check and machine.guard != NEVER:
         machine.guard = start  # Like an assertion, it is taken to pass.
 
@@ -93,7 +96,7 @@ def _try(machine: Machine, node: ast.Try) -> None:
             succeeds = conditions.without(succeeds, fails)
     machine.guard = conditions.both(start, succeeds)
     excuse = site if any(map(_swallows_errors, node.handlers)) else machine.context.excuse
-    with machine.within(machine.context._replace(excuse=excuse)):
+    with machine.within(replace(machine.context, excuse=excuse)):
         execute_block(machine, node.body)
     execute_block(machine, node.orelse)
     end = machine.guard

@@ -31,30 +31,44 @@ Parents = tuple[tuple[Guard, Node], ...]
 # The cell of a TensorFlow variable that holds what was last assigned to it.
 CONTENT = "<content>"
 _MAY_HAVE_GRAPH = (Kind.TENSOR, Kind.UNKNOWN)
-_PRECEDENCE = (Kind.TENSOR, Kind.UNKNOWN, Kind.ARRAY, Kind.NUMBER)
+_PRECEDENCE = {Kind.NUMBER: 0, Kind.ARRAY: 1, Kind.UNKNOWN: 2, Kind.TENSOR: 3}
 
 
 def parents_in(machine: Machine, values: Iterable[Value], site: Site) -> Parents:
     """The nodes in the values, each with the condition under which it is there."""
     found: list[tuple[Guard, Node]] = []
     seen: set[Value] = set()
+    for value in values:
+        if type(value) is Node:
+            found.append((ALWAYS, value))
+        elif type(value) is not Const:
+            _gather(machine, ALWAYS, value, site, found, seen)
+    return tuple(found)
 
-    def visit(guard: Guard, value: Value) -> None:
-        if isinstance(value, Node):
-            found.append((guard, value))
-        elif isinstance(value, Layer) or (isinstance(value, Instance) and value.is_network):
-            found.append((guard, weights_of(machine, value, site, partial=True)))
-        elif isinstance(value, Lazy):
-            value.run(lambda item: visit(machine.conditions.both(guard, machine.guard), item))
-        elif isinstance(value, Choice | Items | Table) and value not in seen:
+
+def _gather(
+    machine: Machine,
+    guard: Guard,
+    value: Value,
+    site: Site,
+    found: list[tuple[Guard, Node]],
+    seen: set[Value],
+) -> None:
+    both = machine.conditions.both
+    if isinstance(value, Node):
+        found.append((guard, value))
+    elif isinstance(value, (Choice, Items, Table)):
+        if value not in seen:
             seen.add(value)
             for inner, entry in entries_of(value):
-                if (both := machine.conditions.both(guard, inner)) != NEVER:
-                    visit(both, entry)
-
-    for each in values:
-        visit(ALWAYS, each)
-    return tuple(found)
+                if type(entry) is not Const and (joint := both(guard, inner)) != NEVER:
+                    _gather(machine, joint, entry, site, found, seen)
+    elif isinstance(value, Layer) or (isinstance(value, Instance) and value.is_network):
+        found.append((guard, weights_of(machine, value, site, partial=True)))
+    elif isinstance(value, Lazy):
+        value.run(
+            lambda item: _gather(machine, both(guard, machine.guard), item, site, found, seen)
+        )
 
 
 def entries_of(value: Choice | Items | Table) -> tuple[tuple[Guard, Value], ...]:
@@ -76,9 +90,11 @@ def derive(
     dtype: str | None = None,
 ) -> Node:
     parents = parents_in(machine, inputs, site)
-    kinds = {parent.kind for _, parent in parents}
     if kind is None:
-        kind = next((each for each in _PRECEDENCE if each in kinds), Kind.NUMBER)
+        kind = Kind.NUMBER
+        for _, parent in parents:
+            if _PRECEDENCE[parent.kind] > _PRECEDENCE[kind]:
+                kind = parent.kind
     if cut is None and op in operations.NOT_DIFFERENTIABLE:
         cut, dtype = Cut.DISCRETE, dtype or (None if op == "one_hot" else operations.INTEGER)
     if cut is None and machine.context.no_grad:
@@ -89,24 +105,19 @@ def derive(
         saves = op not in operations.SAVES_NOTHING and not op.startswith("<")
     if holder is not None or (machine.is_script and saves and kind in _MAY_HAVE_GRAPH):
         machine.activity += 1
-    return machine.node(
-        site,
-        op,
-        kind,
-        parents=parents,
-        cut=cut,
-        holder=holder,
-        saves=saves,
-        dtype=dtype or _inherited_dtype(parents),
-    )
+    node = machine.vertex(site, op, kind, parents, None, dtype or _inherited_dtype(parents))
+    node.cut, node.holder, node.saves = cut, holder, saves
+    return node
 
 
 def _inherited_dtype(parents: Parents) -> str | None:
-    for kind in (Kind.TENSOR, Kind.ARRAY):
-        for _, parent in parents:
-            if parent.kind is kind and parent.dtype:
-                return parent.dtype
-    return None
+    of_array = None
+    for _, parent in parents:
+        if parent.dtype and parent.kind is Kind.TENSOR:
+            return parent.dtype
+        if parent.dtype and parent.kind is Kind.ARRAY:
+            of_array = of_array or parent.dtype
+    return of_array
 
 
 def operate(machine: Machine, name: str, call: Call, kind: Kind | None = Kind.TENSOR) -> Value:
@@ -124,28 +135,24 @@ def operate(machine: Machine, name: str, call: Call, kind: Kind | None = Kind.TE
 
 def dtype_argument(call: Call) -> str | None:
     for value in call.values:
-        name = value.last if isinstance(value, External) else getattr(value, "value", None)
-        if isinstance(value, External | Const) and name in operations.DTYPES:
-            return operations.DTYPES[str(name)]
+        if type(value) is External and value.last in operations.DTYPES:
+            return operations.DTYPES[value.last]
+        if type(value) is Const and value.value in operations.DTYPES:
+            return operations.DTYPES[str(value.value)]
     return None
 
 
 def used(machine: Machine, value: Value, site: Site) -> Value:
     """The value as read at this place."""
-    if isinstance(value, Node):
+    if type(value) is Node:
         if value.parents or value.holder is not None:
-            content = value.cells.get(CONTENT)
-            assigned = ((ALWAYS, content),) if isinstance(content, Node) else ()
-            return machine.node(
-                site,
-                Op.USE,
-                value.kind,
-                parents=((ALWAYS, value), *assigned),
-                alias_of=value.origin,
-                dtype=value.dtype,
-            )
-    elif isinstance(value, Choice):
-        return Choice(tuple((guard, used(machine, each, site)) for guard, each in value.options))
+            parents: Parents = ((ALWAYS, value),)
+            if value.cells and isinstance(content := value.cells.get(CONTENT), Node):
+                parents += ((ALWAYS, content),)
+            origin = value.alias_of or value
+            return machine.vertex(site, Op.USE, value.kind, parents, origin, value.dtype)
+    elif type(value) is Choice:
+        return Choice(tuple([(guard, used(machine, each, site)) for guard, each in value.options]))
     machine.plain_reads.add(site.node)
     return value
 

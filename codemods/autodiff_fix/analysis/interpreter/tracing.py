@@ -68,7 +68,7 @@ def call(
         is_data = node.kind in (Kind.ARRAY, Kind.TENSOR) and not tensors.subject_of(node)
         return converted(node) if is_data else node
 
-    with machine.within(caller._replace(trace=trace)):
+    with machine.within(replace(caller, trace=trace)):
         positional = [tensors.map_nodes(machine, each, placeholder) for each in given.positional]
         keywords = {
             k: tensors.map_nodes(machine, v, placeholder) for k, v in given.keywords.items()

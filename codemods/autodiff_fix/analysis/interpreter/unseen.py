@@ -5,21 +5,35 @@ from __future__ import annotations
 from autodiff_fix.analysis.events import Escape
 from autodiff_fix.analysis.interpreter import attributes, calls, tensors
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
-from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Tape, Thing, Traced, Value, contents
+from autodiff_fix.analysis.values import (
+    Const,
+    Cut,
+    Kind,
+    Node,
+    Op,
+    Tape,
+    Thing,
+    Traced,
+    Value,
+    contents,
+)
 from autodiff_fix.frameworks import hints
 
 
 def call(machine: Machine, name: str, given: Call, callee: Node | None = None) -> Node:
     """The result may depend on every argument, and the callee may keep or use any of them."""
-    if given.values:
-        machine.record(Escape, given.site, values=given.values, callee=name)
-    for value in given.values:
+    values = given.values
+    if values:
+        machine.record(Escape, given.site, values=values, callee=name)
+    for value in values:
+        if type(value) in (Node, Const):
+            continue
         if function := attributes.function_in(value):
             machine.run.skipped.append(function.site)  # It may be called there.
         if any(isinstance(each, Tape | Traced) for each in contents(value)):
             reason = "a tape or traced function goes to code that is out of sight"
             machine.lose_track(given.site, reason)
-    inputs = [*given.values, callee] if callee else given.values
+    inputs = [*values, callee] if callee else values
     cut = Cut.DETACH if hints.suggests_cut(name) else None
     result = tensors.derive(machine, given.site, Op.CALL, inputs, Kind.UNKNOWN, cut=cut, saves=True)
     result.doubtful, result.name, result.dtype = not hints.suggests_loss(name), name, None

@@ -5,13 +5,14 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from autodiff_fix.analysis.context import loop_between
 from autodiff_fix.analysis.events import Step, Zero
 from autodiff_fix.analysis.graph import is_uncut
 from autodiff_fix.analysis.torch.weights import Weights
-from autodiff_fix.analysis.values import Kind, Node, Thing, by_time
+from autodiff_fix.analysis.values import Kind, Node, Op, Thing, by_time
 from autodiff_fix.frameworks import hints
 
 if TYPE_CHECKING:
@@ -45,6 +46,8 @@ class _Shape:
 
 
 def adversaries_in(weights: Weights, passes: list[Pass]) -> Iterator[Adversaries]:
+    if all(loop_between(first.event, second.event) for first, second in pairwise(passes)):
+        return
     shapes = [_shape(weights, each) for each in passes]
     for later, second in enumerate(passes):
         for earlier in range(max(later - _NEIGHBOURS, 0), later):
@@ -100,6 +103,9 @@ def _shape(weights: Weights, this: Pass) -> _Shape:
     shape = _Shape(set(), [], set())
     behind: dict[Node, frozenset[Thing]] = {}
     for node in reversed(this.reach):
+        if node.op == Op.USE and len(node.parents) == 1 and node.kind is not Kind.NUMBER:
+            behind[node] = behind.get(node.parents[0][1], frozenset())
+            continue
         sources = [
             behind.get(p, frozenset())
             for _, p in node.parents

@@ -136,11 +136,13 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
             reach[root] = in_loss[root] = conditions.either(
                 reach[root], conditions.both(guard, event.guard)
             )
+    both, either = conditions.both, conditions.either
+    unsure = event.guard, NEVER, NEVER
     for node in filter(is_uncut, nodes):
-        if any(conditions.is_intricate(table[node], 4) for table in (reach, in_loss, in_network)):
-            reach[node], in_loss[node], in_network[node] = event.guard, NEVER, NEVER
+        flow, loss, network = reach[node], in_loss[node], in_network[node]
+        if any(conditions.is_intricate(each, 4) for each in {flow, loss, network}):
+            flow, loss, network = reach[node], in_loss[node], in_network[node] = unsure
         is_network = weights.is_source(node) and not node.is_leaf
-        loss, network = in_loss[node], in_network[node]
         if is_network:
             loss, network = NEVER, conditions.either(loss, network)
         elif node.doubtful:
@@ -148,8 +150,9 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
         for guard, parent in node.parents:
             detached_at = parent.origin.detached_at
             if parent in reach and not (detached_at is not None and detached_at < node.time):
-                for table, flow in ((reach, reach[node]), (in_loss, loss), (in_network, network)):
-                    table[parent] = conditions.either(table[parent], conditions.both(flow, guard))
+                for table, part in ((reach, flow), (in_loss, loss), (in_network, network)):
+                    if part != NEVER:
+                        table[parent] = either(table[parent], both(part, guard))
     reach = {node: guard for node, guard in reach.items() if guard != NEVER}
     sure = {n: g for n in reach if (g := conditions.either(in_loss[n], in_network[n])) != NEVER}
     holders = {holder for node in reach if (holder := weights.holder_of(node))}
