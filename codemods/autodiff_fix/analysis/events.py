@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
@@ -9,7 +10,7 @@ from typing import TypeVar, cast
 from autodiff_fix.analysis.conditions import Guard
 from autodiff_fix.analysis.context import Frame, Trace
 from autodiff_fix.analysis.syntax import Site
-from autodiff_fix.analysis.values import Node, Tape, Thing, Value
+from autodiff_fix.analysis.values import Node, Tape, Thing, Value, by_time
 
 # Nothing is stored on an event.
 NO_CELLS: dict[str, Value] = {}
@@ -182,3 +183,14 @@ class Run:
     def all(self, kind: type[E]) -> list[E]:
         """The events of exactly this kind, in order."""
         return cast(list[E], self.events.get(kind, []))
+
+    def between(self, kind: type[E], start: float, end: float) -> list[E]:
+        """The events of exactly this kind that come after one time and before another."""
+        events = self.all(kind)
+        return events[
+            bisect_right(events, start, key=by_time) : bisect_left(events, end, key=by_time)
+        ]
+
+    def last_before(self, kind: type[E], time: int) -> E | None:
+        index = bisect_left(self.all(kind), time, key=by_time)
+        return self.all(kind)[index - 1] if index else None

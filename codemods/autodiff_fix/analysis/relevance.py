@@ -123,9 +123,8 @@ class Relevance:
             ways = self._ways.get(key)
             if ways is None:
                 parsed = parse_import(before, after)
-                ways = self._ways[key] = tuple(
-                    [w for each in parsed for w in self._shared_ways(each, path, vantage)]
-                )
+                ways = tuple([w for each in parsed for w in self._shared_ways(each, path, vantage)])
+                self._ways[key] = ways
             for name, methods in ways:
                 spelled = name.encode()
                 uses = [o for o in layout.mentions(spelled) if not _is_imported_there(code, o)]

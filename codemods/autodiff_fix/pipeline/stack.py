@@ -18,6 +18,15 @@ _RECURSION_LIMIT = 20_000
 _LIMITS_IN_USE = threading.Lock()
 
 
+def _with_room_for_frames(work: Callable[[], _T]) -> _T:
+    return work()
+
+
+# CPython keeps frames in blocks of 16 kB, and asks the system for one each time that a recursion
+# crosses an edge. A frame of just over 4 MB gets a block of 8 MB, whose rest holds those after it.
+_with_room_for_frames.__code__ = _with_room_for_frames.__code__.replace(co_stacksize=2**19)
+
+
 def on_large_stack(work: Callable[[], _T]) -> _T:
     results: list[_T] = []
     failures: list[BaseException] = []
@@ -29,7 +38,7 @@ def on_large_stack(work: Callable[[], _T]) -> _T:
             sys.setrecursionlimit(_RECURSION_LIMIT)
             gc.set_threshold(*garbage.THRESHOLDS)
             try:
-                results.append(work())
+                results.append(_with_room_for_frames(work))
             except BaseException as failure:
                 failures.append(failure)
             finally:

@@ -66,7 +66,15 @@ def baked_in(facts: Facts) -> list[Baked]:
     return [each for key, each in found.items() if key not in leaking]
 
 
-def _baked_reads(run: Run) -> Iterator[Read]:
+@derived
+def _rewritten(facts: Facts) -> set[tuple[Thing, str]]:
+    """The variables, attributes and entries that are assigned after a trace has begun."""
+    start = min((trace.started for run in facts.runs for trace in run.traces), default=0)
+    writes = ((run, write) for run in facts.runs for write in run.all(Write))
+    return {(w.owner, w.name) for run, w in writes if w.time > start or run.is_open}
+
+
+def _baked_reads(facts: Facts, run: Run) -> Iterator[Read]:
     written: set[object] = set()
     accesses: list[Access] = [*run.all(Read), *run.all(Write)]
     for access in sorted(filter(outlives_trace, accesses), key=by_time):
@@ -77,6 +85,7 @@ def _baked_reads(run: Run) -> Iterator[Read]:
         elif (
             isinstance(access, Read)
             and key not in written
+            and (access.owner, access.name) in _rewritten(facts)
             and _holds_plain_values(access.owner)
             and _affects_graph(access.site)
         ):
@@ -103,7 +112,7 @@ def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
     for write in run.all(Write):
         writes[write.owner, write.name].append(write)
     first_reads: dict[object, Read] = {}
-    for read in _baked_reads(run):
+    for read in _baked_reads(facts, run):
         trace = read.context.trace
         assert trace is not None
         first = first_reads.setdefault((read.owner, read.name, graph_key(trace)), read)
@@ -183,7 +192,9 @@ def _trainable_switches(facts: Facts, run: Run) -> Iterator[Baked]:
 def _changed_by_a_method(facts: Facts) -> Iterator[Baked]:
     """With no caller in sight, a method that adjusts a number is meant to run between steps."""
     runs = [run for run in facts.runs if run.is_open]
-    reads = {(r.owner, r.name): (run, r) for run in runs if run.traces for r in _baked_reads(run)}
+    reads = {
+        (r.owner, r.name): (run, r) for run in runs if run.traces for r in _baked_reads(facts, run)
+    }
     for write in (each for run in runs for each in run.all(Write)) if reads else ():
         function = write.context.frame.function
         found = reads.get((write.owner, write.name))

@@ -291,6 +291,6 @@ def _tapes_in(value: Value) -> Iterator[Tape]:
         elif isinstance(each, Function):
             scope: Scope | None = each.closure
             while scope is not None:
-                held = (scope.cells.get(name) for name in names_read(each.node))
-                yield from (tape for tape in held if isinstance(tape, Tape))
+                if held := {n: v for n, v in scope.cells.items() if isinstance(v, Tape)}:
+                    yield from (held[name] for name in held.keys() & names_read(each.node))
                 scope = scope.parent

@@ -37,7 +37,7 @@ class _Shape:
     # (later network, earlier network) for each network that is fed by another.
     chains: set[tuple[Thing, Thing]]
     # For each network, the networks behind each of its inputs.
-    inputs: list[tuple[Thing, frozenset[Thing]]]
+    inputs: set[tuple[Thing, frozenset[Thing]]]
     # Networks whose output is concatenated with something that is not theirs.
     mixed: set[Thing]
 
@@ -100,7 +100,7 @@ def _is_real_half(
 
 
 def _shape(weights: Weights, this: Pass) -> _Shape:
-    shape = _Shape(set(), [], set())
+    shape = _Shape(set(), set(), set())
     behind: dict[Node, frozenset[Thing]] = {}
     for node in reversed(this.reach):
         if node.op == Op.USE and len(node.parents) == 1 and node.kind is not Kind.NUMBER:
@@ -116,7 +116,7 @@ def _shape(weights: Weights, this: Pass) -> _Shape:
             shape.mixed |= {each for each in earlier if not all(each in s for s in sources)}
         network = _network(weights, node)
         if network and network not in earlier:
-            shape.inputs.append((network, earlier))
+            shape.inputs.add((network, earlier))
             shape.chains |= {(network, each) for each in earlier}
         behind[node] = earlier | {network} if network else earlier
     return shape

@@ -140,7 +140,8 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
     unsure = event.guard, NEVER, NEVER
     for node in filter(is_uncut, nodes):
         flow, loss, network = reach[node], in_loss[node], in_network[node]
-        if any(conditions.is_intricate(each, 4) for each in {flow, loss, network}):
+        is_plain = flow == event.guard and {loss, network} <= {flow, NEVER}
+        if not is_plain and any(conditions.is_intricate(e, 4) for e in (flow, loss, network)):
             flow, loss, network = reach[node], in_loss[node], in_network[node] = unsure
         is_network = weights.is_source(node) and not node.is_leaf
         if is_network:

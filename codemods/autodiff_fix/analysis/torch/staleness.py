@@ -32,8 +32,10 @@ def stale_in(facts: Facts) -> dict[Pass, list[Stale]]:
 
 def _stale_nodes(facts: Facts, this: Pass) -> list[Stale]:
     weights, conditions, found = weights_of(facts), facts.conditions, []
+    before = [this.run.last_before(kind, this.event.time) for kind in (Step, Overwrite)]
+    latest = max((each.time for each in before if each), default=0)
     for node, guard in this.reach.items():
-        if node.cut or not node.saves or not weights.is_live(node):
+        if node.time > latest or node.cut or not node.saves or not weights.is_live(node):
             continue
         # Where PyTorch has nothing to notice, the change matters only to a gradient that is used.
         is_used = node in this.needed

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from autodiff_fix.analysis.context import call_path
 from autodiff_fix.analysis.events import Backward, Escape, Run
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import Thing, contents, identity
 from autodiff_fix.frameworks import hints
 
@@ -28,16 +27,16 @@ def runs_with_unseen_zeroing(facts: Facts) -> set[Run]:
 
 @derived
 def _runs_with_unseen_passes(facts: Facts) -> set[Run]:
-    return {run for run in facts.runs if any(map(facts.is_relevant, _never_run(run)))}
+    return {run for run in facts.runs if _passed_over_autodiff(facts, run)}
 
 
-def _never_run(run: Run) -> set[Site]:
-    """What was passed over, less the plain statements whose pass was made at another time."""
-    if not run.skipped:
-        return set()
-    calls = {site for event in run.all(Backward) for site in call_path(event) if site}
-    made = {site.statement for site in calls}
-    return set(run.skipped) - {each for each in made if isinstance(each.node, ast.Expr)}
+def _passed_over_autodiff(facts: Facts, run: Run) -> bool:
+    """A plain statement does not count if its pass was made at another time."""
+    skipped = set(filter(facts.is_relevant, run.skipped))
+    if not all(isinstance(each.node, ast.Expr) for each in skipped):
+        return True
+    calls = (site for event in run.all(Backward) for site in call_path(event) if site)
+    return bool(skipped and skipped - {site.statement for site in calls})
 
 
 def has_unseen_pass(facts: Facts, run: Run) -> bool:

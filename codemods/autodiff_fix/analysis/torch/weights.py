@@ -36,6 +36,7 @@ class Weights:
                 self._freezes[member].append(freeze)
         kinds = (TreatedAsModel, Eval, Zero)
         self._shown = {each.subject for run in runs for kind in kinds for each in run.all(kind)}
+        self._optimizers: dict[Thing, list[Thing]] = {}
         self._live: dict[Node, bool] = {}
         self._surely_live: dict[Node, bool] = {}
         # Unknown optimizers that are taken to hold several networks, of which some may be frozen.
@@ -49,6 +50,11 @@ class Weights:
         return node if not node.parents and node in self._given else None
 
     def optimizers_of(self, holder: Thing) -> list[Thing]:
+        if holder not in self._optimizers:
+            self._optimizers[holder] = self._find_optimizers(holder)
+        return self._optimizers[holder]
+
+    def _find_optimizers(self, holder: Thing) -> list[Thing]:
         found = [each for whole in wholes(holder) for each in self._holding.get(whole, ())]
         if not found:
             members = {
@@ -60,6 +66,7 @@ class Weights:
     def link(self, optimizer: Thing, network: Thing) -> None:
         """Take it that an optimizer that was made out of sight trains the network."""
         self.guessed[optimizer].add(network)
+        self._optimizers.clear()
         self._live.clear()
         self._surely_live.clear()
         for member in self.families.members(network):
@@ -98,6 +105,8 @@ class Weights:
         )
 
     def may_be_frozen(self, holder: Thing, node: Node) -> bool:
+        if not (self._freezes or self._toggles):
+            return False
         earlier = [f for whole in wholes(holder) for f in self._freezes.get(whole, ())]
         earlier += (f for f in self._toggles if f.subject not in self.optimizers_of(holder))
         conditions, undecided = self._facts.conditions, node.guard
