@@ -34,11 +34,7 @@ def run_file(machine: Machine, file: File) -> list[Run]:
 
 @contextmanager
 def _new_run(machine: Machine, runs: list[Run], *, is_open: bool) -> Iterator[Run]:
-    machine.run, machine.guard, machine.steps = Run(is_open), ALWAYS, 0
-    machine.entry_lines = 0 if is_open else len(machine.script.source.lines)
-    machine.idle_calls.clear()
-    machine.background_calls = 0
-    runs.append(machine.run)
+    runs.append(machine.start_run(is_open=is_open))
     yield machine.run
     machine.guard = ALWAYS
 

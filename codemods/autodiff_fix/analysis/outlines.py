@@ -68,8 +68,11 @@ NOTHING = Outline()
 
 def autodiff_in(data: bytes) -> list[int]:
     """The offsets at which the code itself uses autodiff."""
-    found = [o for each in (_BACKWARD, _GRADIENT, _JACOBIAN) for o in _matches(data, *each)]
-    words = [b"GradientTape"] if b"GradientTape" in data else []
+    found = [o for each in (_BACKWARD, _JACOBIAN) for o in _matches(data, *each)]
+    words = []
+    if b"radient" in data:
+        found += _matches(data, *_GRADIENT)
+        words += [b"GradientTape"] if b"GradientTape" in data else []
     if b"autograd" in data:
         found += _matches(data, *_GRAD)
         words += [b"grad", b"backward"] if _FROM_AUTOGRAD.search(data) else []

@@ -98,16 +98,22 @@ def twice(
         yield ALWAYS, body
         if machine.activity != activity and not _can_afford_second_round(machine):
             machine.lose_track(site, "this loop was followed for one round only")
-        elif machine.activity != activity or not (machine.context.rounds or machine.is_tired):
+        elif machine.activity != activity or not (machine.context.rounds or _is_hasty(machine)):
             yield ALWAYS, body
 
     in_graph = on_tensor and machine.context.trace is not None
     _rounds(machine, Loop(site, machine.context.frame, machine.clock, on_tensor=in_graph), rounds())
 
 
+def _is_hasty(machine: Machine) -> bool:
+    return machine.is_tired or (machine.is_skimming and machine.context.frame.cold_depth > 0)
+
+
 def _can_afford_second_round(machine: Machine) -> bool:
     rounds = machine.context.rounds
     # In a later round of an outer loop, this one has been seen going round before.
+    if machine.is_skimming and any(each.number and not each.loop.unrolled for each in rounds):
+        return False
     factor = 1 if any(each.number for each in rounds) else limits.ONE_ROUND_FACTOR
     return len(rounds) <= limits.LOOPS_RUN_TWICE and machine.steps <= factor * machine.budget
 

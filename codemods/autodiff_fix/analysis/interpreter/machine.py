@@ -92,6 +92,8 @@ class Machine:
         self.clock = 0
         self.run = Run()
         self.steps = 0
+        self._earlier_steps = 0
+        self._has_had_its_share = False
         self.entry_lines = 0
         # The size of the modules that were read only to learn what a name is.
         self.background_bytes = 0
@@ -189,6 +191,16 @@ class Machine:
         # A program or one of its helpers, as opposed to a part of a library.
         self.is_script = not self.imports.is_in_library(script.path)
 
+    def start_run(self, *, is_open: bool) -> Run:
+        self._earlier_steps += self.steps
+        if self.is_glance and self._earlier_steps > limits.STEPS_PER_RUN:
+            self._has_had_its_share = self.took_shortcut = True
+        self.run, self.guard, self.steps = Run(is_open), ALWAYS, 0
+        self.entry_lines = 0 if is_open else len(self.script.source.lines)
+        self.idle_calls.clear()
+        self.background_calls = 0
+        return self.run
+
     @property
     def is_skimming(self) -> bool:
         """At a glance at a library's file, which spends little on the others."""
@@ -196,7 +208,8 @@ class Machine:
 
     @property
     def budget(self) -> int:
-        base = limits.STEPS_PER_RUN if self.is_script else limits.STEPS_IN_LIBRARY
+        is_generous = self.is_script and not self._has_had_its_share
+        base = limits.STEPS_PER_RUN if is_generous else limits.STEPS_IN_LIBRARY
         return base + limits.STEPS_PER_LINE * self.entry_lines
 
     @property

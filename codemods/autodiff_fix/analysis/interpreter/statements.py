@@ -23,6 +23,7 @@ from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import NONE, Const, Mode, Value, options_of
 from autodiff_fix.frameworks.meanings import Meaning
 
+_LOGGERS = frozenset({"logger", "logging", "log", "warnings"})
 _CATCH_ALL = frozenset({"Exception", "BaseException", "RuntimeError", "ValueError", "TypeError"})
 
 
@@ -147,10 +148,20 @@ def _declare(machine: Machine, node: ast.Global | ast.Nonlocal) -> None:
 
 
 def _expression(machine: Machine, node: ast.Expr | ast.Assert) -> None:
+    if machine.is_skimming and not machine.run.traces and _only_reports(machine, node):
+        return
     value = expressions.evaluate(machine, node.value if isinstance(node, ast.Expr) else node.test)
     modes = {each.meaning for _, each in options_of(value) if isinstance(each, Mode)}
     if modes and "set_grad_enabled" in machine.context.frame.file.lines_of(node):
         machine.change(machine, "grad_is_off", Meaning.NO_GRAD in modes)
+
+
+def _only_reports(machine: Machine, node: ast.Expr | ast.Assert) -> bool:
+    """Before any trace, a log or an assertion can show no fault."""
+    method = getattr(getattr(node, "value", None), "func", None)
+    receiver = getattr(getattr(method, "value", None), "id", "")
+    is_report = isinstance(node, ast.Assert) or receiver in _LOGGERS
+    return is_report and not machine.is_relevant(machine.site(node))
 
 
 def _define(machine: Machine, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> None:
