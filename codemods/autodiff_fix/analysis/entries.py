@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import cast
 
@@ -16,6 +16,7 @@ from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Definition, File, Site, parameters
 from autodiff_fix.analysis.values import Class, Const, Instance, Items, Lazy, Scope, Table, Value
 
+_FEW = 20
 _WORD = re.compile(r"\w+")
 _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b)")
 
@@ -78,14 +79,19 @@ class _Entries:
         def visit(node: Definition | ast.ClassDef) -> None:
             if node not in seen:
                 seen.add(node)
-                for word in dict.fromkeys(_WORD.findall(self._file.lines_of(node))):
-                    if word in by_name:
-                        visit(by_name[word])
+                for name in self._named_in(node, by_name):
+                    visit(by_name[name])
                 order[node] = None
 
         for node in reversed(nodes):
             visit(node)
         return list(reversed(order))
+
+    def _named_in(self, node: ast.stmt, names: Collection[str]) -> Iterable[str]:
+        text = self._file.lines_of(node)
+        if len(names) < _FEW and sum(name in text for name in names) < 2:
+            return ()  # Only its own name is there.
+        return (word for word in dict.fromkeys(_WORD.findall(text)) if word in names)
 
     def _value_of(self, node: Definition | ast.ClassDef) -> Value:
         machine, site = self._machine, Site(self._file, node)

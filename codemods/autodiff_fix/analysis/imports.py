@@ -16,23 +16,25 @@ class Imports:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        # One object for each directory, since paths are slow to hash and compare anew.
+        # Paths are slow to hash and compare, so the caches go by their text, and each directory
+        # has one object.
         self._directories: dict[str, Path] = {}
-        self._parents: dict[Path, Path] = {}
+        self._parents: dict[str, Path] = {}
         self._tops: dict[Path, Path | None] = {}
-        self._listings: dict[Path, frozenset[str]] = {}
+        self._listings: dict[str, frozenset[str]] = {}
         self._resolved: dict[object, Path | None] = {}
         self._libraries: dict[Path, bool] = {}
-        self._files: dict[Path, Path | None] = {}
-        self._children: dict[tuple[Path, str], Path | None] = {}
+        self._files: dict[str, Path | None] = {}
+        self._children: dict[tuple[str, str], Path | None] = {}
         self._search_paths: dict[Path, tuple[Path, ...]] = {}
 
     def resolve(self, dotted: str, level: int, importer: Path, script: Path) -> Path | None:
         """`script` is the program that is being run; its directory is searched too."""
         if not level and is_outside_project(dotted.partition(".")[0]):
             return None
-        home, start = self.parent_of(importer), self.parent_of(script)
-        key = (dotted, level, home, start)
+        home = self.parent_of(importer)
+        start = home if script is importer else self.parent_of(script)
+        key = (dotted, level, id(home), id(start))
         if key not in self._resolved:
             parts = dotted.split(".") if dotted else []
             self._resolved[key] = self._search(parts, level, home, start)
@@ -51,9 +53,10 @@ class Imports:
             cache.clear()
 
     def parent_of(self, path: Path) -> Path:
-        parent = self._parents.get(path)
+        spelled = str(path)
+        parent = self._parents.get(spelled)
         if parent is None:
-            parent = self._parents[path] = self._directory(os.path.dirname(path))
+            parent = self._parents[spelled] = self._directory(os.path.dirname(spelled))
         return parent
 
     def top_of(self, module: Path) -> Path:
@@ -91,21 +94,25 @@ class Imports:
         listing = self._listing(package)
         if name not in listing and f"{name}.py" not in listing:
             return None
-        if (package, name) not in self._children:
-            folder = self._directory(os.path.join(package, name))
-            is_folder = name in listing and any(e.endswith(".py") for e in self._listing(folder))
-            found = folder if is_folder else None
-            if f"{name}.py" in listing and not (is_folder and self.file_of(folder)):
+        key = str(package), name
+        if key not in self._children:
+            found = None
+            if name in listing:
+                folder = self._directory(os.path.join(*key))
+                found = folder if any(e.endswith(".py") for e in self._listing(folder)) else None
+            if f"{name}.py" in listing and not (found and self.file_of(found)):
                 found = package / f"{name}.py"
-            self._children[package, name] = found
-        return self._children[package, name]
+            self._children[key] = found
+        return self._children[key]
 
     def file_of(self, module: Path) -> Path | None:
-        if module not in self._files:
+        spelled = str(module)
+        if spelled.endswith((".py", ".ipynb")):
+            return module
+        if spelled not in self._files:
             is_package = "__init__.py" in self._listing(module)
-            found = module / "__init__.py" if is_package else None
-            self._files[module] = module if module.suffix in (".py", ".ipynb") else found
-        return self._files[module]
+            self._files[spelled] = module / "__init__.py" if is_package else None
+        return self._files[spelled]
 
     def _descend(self, directory: Path, parts: list[str]) -> Path | None:
         found: Path | None = directory
@@ -129,13 +136,14 @@ class Imports:
         return self._directories[spelled]
 
     def _listing(self, directory: Path) -> frozenset[str]:
-        listing = self._listings.get(directory)
+        spelled = str(directory)
+        listing = self._listings.get(spelled)
         if listing is None:
             try:
-                listing = frozenset(() if directory.suffix == ".py" else os.listdir(directory))
+                listing = frozenset(() if spelled.endswith(".py") else os.listdir(spelled))
             except OSError:
                 listing = frozenset()
-            self._listings[directory] = listing
+            self._listings[spelled] = listing
         return listing
 
 

@@ -36,10 +36,10 @@ class Relevance:
     def __init__(self, project: Project) -> None:
         self._project: Project = proxy(project)
         self._imports = imports_of(project)
-        self._own: dict[Path, list[int]] = {}
+        self._own: dict[str, list[int]] = {}
         self._outlines: dict[tuple[Path, bool], Outline] = {}
-        self._exports: dict[Path, dict[str, tuple[bytes, ...]]] = {}
-        self._sizes: dict[Path, int] = {}
+        self._exports: dict[str, dict[str, tuple[bytes, ...]]] = {}
+        self._sizes: dict[str, int] = {}
         self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
         self._ways_in_package: dict[Path, dict[Import, list[Way]]] = {}
         self._imports_in: dict[Path, tuple[Path, ...]] = {}
@@ -55,7 +55,7 @@ class Relevance:
                 self._imports.forget()
             code = self._code(path, data)
             layout = Layout(code, is_screened=screened)
-            self._sizes[path] = len(code)
+            self._sizes[str(path)] = len(code)
             own = layout.in_code(self._autodiff_in(path, code))
             imported = self._imported(path, layout)
             if screened and (own or imported):
@@ -70,13 +70,13 @@ class Relevance:
         file = self._imports.file_of(module)
         if file is None:
             return {}
-        if file not in self._exports:
-            found = self._exports[file] = {}  # Modules may import each other.
+        if str(file) not in self._exports:
+            found = self._exports[str(file)] = {}  # Modules may import each other.
             is_plain = file.name != "__init__.py" and self._imports.top_of(file) != file
-            if is_plain and file in self._sizes and self._own.get(file) == []:
+            if is_plain and str(file) in self._sizes and self._own.get(str(file)) == []:
                 return found
             code = self._code(file, None)
-            self._sizes[file] = len(code)
+            self._sizes[str(file)] = len(code)
             offsets = self._autodiff_in(file, code)
             layout = Layout(code, is_screened=bool(offsets) and self._imports.is_in_library(file))
             offsets = layout.in_code(offsets)
@@ -92,11 +92,11 @@ class Relevance:
                 # A script's helper may just pass the work on. In a package that is too far.
                 offsets = offsets + self._imported(file, layout)
             found.update(outline_of(layout, offsets).exports)
-        return self._exports[file]
+        return self._exports[str(file)]
 
     def size_of(self, file: Path) -> int:
         self.exports(file)
-        return self._sizes[file]
+        return self._sizes[str(file)]
 
     def importers_of(self, module: Path) -> list[Path]:
         """The project's files that import the module, directly or not."""
@@ -110,9 +110,9 @@ class Relevance:
         return list(found)[1:]
 
     def _autodiff_in(self, path: Path, code: bytes) -> list[int]:
-        if path not in self._own:
-            self._own[path] = autodiff_in(code)
-        return self._own[path]
+        if str(path) not in self._own:
+            self._own[str(path)] = autodiff_in(code)
+        return self._own[str(path)]
 
     def _imported(self, path: Path, layout: Layout) -> list[int]:
         """The offsets at which the code names something imported that leads to autodiff."""

@@ -353,7 +353,7 @@ def _contents(value: Value) -> Iterator[Value]:
         current = pending.pop()
         if isinstance(current, Choice):
             pending.extend(option for _, option in reversed(current.options))
-        elif not isinstance(current, Items | Table):
+        elif not isinstance(current, (Items, Table)):
             yield current
         elif current not in seen:
             seen.add(current)

@@ -9,8 +9,8 @@ from __future__ import annotations
 import gc
 
 # In objects, of about 120 bytes each. The interpreter itself steps in only within a huge file.
-_WORKER_IS_FULL = 1_500_000
-_COLLECT_BETWEEN_FILES = 2_200_000
+_WORKER_IS_FULL = 1_800_000
+_COLLECT_BETWEEN_FILES = 2_600_000
 THRESHOLDS = (3_000_000, 10, 10)
 
 

@@ -16,7 +16,7 @@ from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.source import Source
 
 # Neighbours import the same modules, so a batch is a stretch of the walk.
-_LARGEST_BATCH = 64
+_LARGEST_BATCH = 24
 _SECONDS_WORTH_PROCESSES = 0.4
 _FILES_WORTH_PROCESSES = 1_000
 _MOST_JOBS = 32

@@ -39,7 +39,7 @@ def plain(machine: Machine, node: ast.Assign | ast.AnnAssign) -> None:
 
 def assign(machine: Machine, target: ast.expr, value: Value) -> None:
     site = machine.site(target)
-    if isinstance(target, ast.Tuple | ast.List):
+    if isinstance(target, (ast.Tuple, ast.List)):
         _unpack(machine, target, value, site)
         return
     if isinstance(value, Node) and not value.origin.is_named:
@@ -113,7 +113,7 @@ def delete(machine: Machine, node: ast.Delete) -> None:
     while pending:
         target = pending.pop()
         site = machine.site(target)
-        if isinstance(target, ast.Tuple | ast.List):
+        if isinstance(target, (ast.Tuple, ast.List)):
             pending.extend(target.elts)
             continue
         if isinstance(target, ast.Subscript):

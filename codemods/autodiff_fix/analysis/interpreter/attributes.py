@@ -99,7 +99,7 @@ def function_in(value: Value | None) -> Function | None:
     while value is not None and not isinstance(value, Function):
         if isinstance(value, Traced):
             value = value.target
-        elif isinstance(value, Bound | Partial | Mode):
+        elif isinstance(value, (Bound, Partial, Mode)):
             value = value.function
         else:
             return None
@@ -112,7 +112,7 @@ def of_external(owner: str, name: str) -> External:
 
 
 def _binding(member: Value) -> str | None:
-    inner = None if isinstance(member, Bound | Partial) else function_in(member)
+    inner = None if isinstance(member, (Bound, Partial)) else function_in(member)
     return inner.binding if inner else None
 
 

@@ -215,7 +215,7 @@ def _has(machine: Machine, owner: Value, name: str, site: Site) -> Guard:
         return NEVER if attributes.defined(machine, owner, name, site) is None else ALWAYS
     if isinstance(owner, Node) and owner.kind is Kind.TENSOR and name in ("detach", "backward"):
         return ALWAYS
-    if isinstance(owner, Const | Items | Table) and name in ("detach", "backward", "item"):
+    if isinstance(owner, (Const, Items, Table)) and name in ("detach", "backward", "item"):
         return NEVER
     return truth.unknown_test(machine, "hasattr", key_of(owner), name)
 
@@ -251,10 +251,10 @@ def _is_of_type(value: Value, wanted: Value) -> bool | None:
         if isinstance(python_type, type):
             return isinstance(value.value, python_type)
         return False if is_tensor_type or value == NONE else None
-    if isinstance(value, Items | Table) and is_builtin:
+    if isinstance(value, (Items, Table)) and is_builtin:
         return wanted.last == (
             value.type_name.removeprefix("named") if isinstance(value, Items) else "dict"
         )
-    if isinstance(value, Items | Table | Layer | Instance) and (is_builtin or is_tensor_type):
+    if isinstance(value, (Items, Table, Layer, Instance)) and (is_builtin or is_tensor_type):
         return False
     return None

@@ -158,7 +158,7 @@ def _is_generator(machine: Machine, function: Function) -> bool:
     key = ("generator", function.node)
     if key not in machine.memo:
         machine.memo[key] = "yield" in function.file.lines_of(function.node) and any(
-            isinstance(node, ast.Yield | ast.YieldFrom) for node in own_nodes(function.node)
+            isinstance(node, (ast.Yield, ast.YieldFrom)) for node in own_nodes(function.node)
         )
     return bool(machine.memo[key])
 
@@ -206,10 +206,8 @@ def _run(
 def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]:
     signature, site = function.node.args, function.site
     ordered = [*signature.posonlyargs, *signature.args]
-    defaults: dict[str, ast.expr | None] = dict(
-        zip((p.arg for p in reversed(ordered)), reversed(signature.defaults), strict=False)
-    )
-    defaults.update(zip((p.arg for p in signature.kwonlyargs), signature.kw_defaults, strict=True))
+    required = [None] * (len(ordered) - len(signature.defaults))
+    defaults = [*required, *signature.defaults, *signature.kw_defaults]
     keywords, bound = dict(given.keywords), {}
     for position, parameter in enumerate([*ordered, *signature.kwonlyargs]):
         name = parameter.arg
@@ -217,7 +215,7 @@ def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]
             bound[name] = given.positional[position]
         elif name in keywords:
             bound[name] = keywords.pop(name)
-        elif (default := defaults.get(name)) and not given.is_open:
+        elif (default := defaults[position]) and not given.is_open:
             bound[name] = _default(machine, function, default)
         else:
             bound[name] = _unknown_argument(machine, parameter, site)

@@ -55,7 +55,7 @@ def read(machine: Machine, whole: Value, index: Value, site: Site) -> Value:
 
 
 def parts_of(machine: Machine, layer: Layer, site: Site) -> Value:
-    if len(layer.parts) == 1 and isinstance(layer.parts[0], Items | Table):
+    if len(layer.parts) == 1 and isinstance(layer.parts[0], (Items, Table)):
         return layer.parts[0]
     if not layer.parts:
         return layer
@@ -63,7 +63,7 @@ def parts_of(machine: Machine, layer: Layer, site: Site) -> Value:
     parts.exact = all(
         isinstance(part, Thing)
         and part.context.rounds == layer.context.rounds
-        and not isinstance(part, Items | Table)
+        and not isinstance(part, (Items, Table))
         for part in layer.parts
     )
     return parts

@@ -106,11 +106,11 @@ def _class(machine: Machine, node: ast.ClassDef) -> Class:
 
 def _member(machine: Machine, owner: Class, statement: ast.stmt) -> None:
     context = machine.context
-    if isinstance(statement, Definition | ast.ClassDef):
+    if isinstance(statement, (Definition, ast.ClassDef)):
         accessors = {last_name(each) for each in statement.decorator_list} & {"setter", "deleter"}
         name = ".".join([statement.name, *accessors])
         owner.members[name] = define(machine, statement, owner)
-    elif isinstance(statement, ast.Assign | ast.AnnAssign) and (value := statement.value):
+    elif isinstance(statement, (ast.Assign, ast.AnnAssign)) and (value := statement.value):
 
         def compute() -> Value:
             with machine.within(context):

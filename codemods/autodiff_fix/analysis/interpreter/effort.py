@@ -39,6 +39,7 @@ def _shortcut(machine: Machine, function: Function, given: Call, *, is_cold: boo
         is_spare = not machine.is_script and machine.is_tired and _is_idle(machine, function)
         return _IDLE if is_spare else None
     is_spent = machine.is_in_background and machine.background_calls > limits.BACKGROUND_CALLS
+    is_spent |= machine.is_skimming and machine.steps > limits.STEPS_IN_LIBRARY
     if (is_spent or _is_idle(machine, function)) and not _has_tensors(given):
         return "the effort limit for a library's helpers was reached" if is_spent else _IDLE
     return None

@@ -107,7 +107,7 @@ def _unary(machine: Machine, node: ast.UnaryOp) -> Value:
         guard = machine.conditions.negate(truth.decide(machine, operand, site))
         return truth.boolean(machine, guard, site)
     is_minus = isinstance(node.op, ast.USub)
-    if is_minus and isinstance(operand, Const) and isinstance(operand.value, int | float):
+    if is_minus and isinstance(operand, Const) and isinstance(operand.value, (int, float)):
         return Const(-operand.value)
     return tensors.derive(machine, site, "neg" if is_minus else "int", [operand])
 
@@ -137,7 +137,7 @@ def _compare(machine: Machine, node: ast.Compare) -> Value:
     guard = ALWAYS
     for comparison, left, right in zip(node.ops, operands, operands[1:], strict=False):
         guard = machine.conditions.both(guard, truth.compare(machine, comparison, left, right))
-    if isinstance(node.ops[0], ast.Is | ast.IsNot | ast.In | ast.NotIn):
+    if isinstance(node.ops[0], (ast.Is, ast.IsNot, ast.In, ast.NotIn)):
         operands = []
     return truth.boolean(machine, guard, machine.site(node), *operands)
 

@@ -112,8 +112,6 @@ def _is_hasty(machine: Machine) -> bool:
 def _can_afford_second_round(machine: Machine) -> bool:
     rounds = machine.context.rounds
     # In a later round of an outer loop, this one has been seen going round before.
-    if machine.is_skimming and any(each.number and not each.loop.unrolled for each in rounds):
-        return False
     factor = 1 if any(each.number for each in rounds) else limits.ONE_ROUND_FACTOR
     return len(rounds) <= limits.LOOPS_RUN_TWICE and machine.steps <= factor * machine.budget
 

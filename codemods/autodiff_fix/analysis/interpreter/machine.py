@@ -342,7 +342,7 @@ class Machine:
 
     def _condense(self, options: dict[Value, Guard], site: Site) -> dict[Value, Guard]:
         """Merge the computed values into one node, and drop the oldest of the others."""
-        kept = [value for value in options if not isinstance(value, Node | Const)]
+        kept = [value for value in options if not isinstance(value, (Node, Const))]
         kept = kept[: limits.ALTERNATIVES - 1]
         parents = tuple((g, value) for value, g in options.items() if isinstance(value, Node))
         kinds = {node.kind for _, node in parents}

@@ -47,7 +47,7 @@ def call(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
     result = _known(machine, receiver, name, given)
     if result is not None:
         return result
-    if isinstance(receiver, Node | Model):
+    if isinstance(receiver, (Node, Model)):
         part = attributes.part_of(machine, receiver, name, given.site)
         if isinstance(receiver, Model) and isinstance(part, Node):
             result = unseen.call(machine, name, given.with_first(receiver))

@@ -92,7 +92,7 @@ def _add_part(layer: Layer, value: Value) -> None:
             layer.has_weights |= each.has_weights
             layer.declares_input |= each.declares_input
         else:
-            layer.has_weights |= isinstance(each, Instance | Node)
+            layer.has_weights |= isinstance(each, (Instance, Node))
     layer.parts.append(value)
 
 

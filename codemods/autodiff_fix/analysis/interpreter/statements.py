@@ -90,7 +90,7 @@ def _try(machine: Machine, node: ast.Try) -> None:
     site, conditions = machine.site(node), machine.conditions
     start, end, succeeds = machine.guard, NEVER, ALWAYS
     failures = []
-    if not all(isinstance(each, ast.Import | ast.ImportFrom) for each in node.body):
+    if not all(isinstance(each, (ast.Import, ast.ImportFrom)) for each in node.body):
         for handler in node.handlers:
             fails = conditions.both(succeeds, conditions.fresh())
             failures.append((fails, handler))

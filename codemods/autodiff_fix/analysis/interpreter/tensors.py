@@ -220,7 +220,7 @@ def map_nodes(machine: Machine, value: Value, change: Callable[[Node], Value]) -
     def visit(current: Value) -> Value:
         if isinstance(current, Node):
             return change(current)
-        if not isinstance(current, Choice | Items | Table) or current in open_containers:
+        if not isinstance(current, (Choice, Items, Table)) or current in open_containers:
             return current
         open_containers.add(current)
         old = entries_of(current)

@@ -46,7 +46,7 @@ def call(
     caller, site = machine.context, given.site
     for position, value in enumerate(given.positional):
         if isinstance(value, Choice) and all(
-            isinstance(o, Model | Optimizer) for _, o in value.options
+            isinstance(o, (Model, Optimizer)) for _, o in value.options
         ):
             # Each model or optimizer gets a graph of its own.
             def with_option(option: Value, position: int = position) -> Value:

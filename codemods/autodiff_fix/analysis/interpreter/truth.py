@@ -68,7 +68,7 @@ def truth(machine: Machine, value: Value) -> Guard:
         if value.exact or any(guard == ALWAYS for guard, _ in value.entries):
             return ALWAYS if value.entries else NEVER
         return _condition(machine, ("truth", value, len(value.entries)), [])
-    if isinstance(value, Table | External):
+    if isinstance(value, (Table, External)):
         return _condition(machine, ("truth", value), [])
     return ALWAYS
 
@@ -150,7 +150,7 @@ def _contains(machine: Machine, whole: Value, item: Value) -> Guard:
 
 
 def _equals_constant(machine: Machine, value: Value, constant: Const) -> Guard:
-    if not isinstance(value, Node | External):
+    if not isinstance(value, (Node, External)):
         return NEVER
     if isinstance(value, Node):
         if constant == NONE and (value.kind is not Kind.UNKNOWN or value.op == Op.CALL):

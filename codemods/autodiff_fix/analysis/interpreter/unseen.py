@@ -30,7 +30,7 @@ def call(machine: Machine, name: str, given: Call, callee: Node | None = None) -
             continue
         if function := attributes.function_in(value):
             machine.run.skipped.append(function.site)  # It may be called there.
-        if any(isinstance(each, Tape | Traced) for each in contents(value)):
+        if any(isinstance(each, (Tape, Traced)) for each in contents(value)):
             reason = "a tape or traced function goes to code that is out of sight"
             machine.lose_track(given.site, reason)
     inputs = [*values, callee] if callee else values
