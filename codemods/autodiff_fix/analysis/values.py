@@ -135,6 +135,7 @@ class Node(Thing):
     doubtful: bool = False
     name: str = ""
     is_named: bool = False
+    is_dataset: bool = False
     # The unknown object that this is an attribute or an item of.
     whole: Node | None = None
     truth: Guard | None = None

@@ -43,6 +43,7 @@ class Meaning(Symbol):
     INIT_SCOPE = auto()
     RUN_EAGERLY = auto()
     COND = auto()
+    CUSTOM_GRADIENT = auto()
     # The standard library
     PARTIAL = auto()
     CHAIN = auto()

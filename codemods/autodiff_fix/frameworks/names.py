@@ -27,6 +27,8 @@ USUAL_IMPORTS = {
     "itertools": "itertools",
 }
 
+RECORD_BASES = words("NamedTuple")
+
 _PYTHON = table(
     {
         Meaning.PARTIAL: "functools.partial",

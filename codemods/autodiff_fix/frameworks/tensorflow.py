@@ -17,6 +17,7 @@ CALLS = table(
             tensorflow.config.run_functions_eagerly
             tensorflow.config.experimental_run_functions_eagerly
         """,
+        Meaning.CUSTOM_GRADIENT: "tensorflow.custom_gradient keras.ops.custom_gradient",
         Meaning.COND: "tensorflow.cond keras.ops.cond",
         Meaning.DETACH: """
             tensorflow.stop_gradient keras.ops.stop_gradient keras.backend.stop_gradient
@@ -42,7 +43,7 @@ CALLS = table(
         """,
         Meaning.FOREIGN: """
             tensorflow.while_loop tensorflow.map_fn tensorflow.scan tensorflow.vectorized_map
-            tensorflow.py_function tensorflow.numpy_function tensorflow.custom_gradient
+            tensorflow.py_function tensorflow.numpy_function
             tensorflow.recompute_grad tensorflow.gradients tensorflow.case tensorflow.switch_case
         """,
     }
@@ -126,6 +127,9 @@ ALL_WEIGHTS = words("trainable_variables trainable_weights variables weights")
 ONE_WEIGHT = words("kernel embeddings")
 PREDICTS_ON_HOST = words("predict predict_on_batch")
 RUNS_FUNCTION = words("run experimental_run_v2")
+FINDS_LAYER = "get_layer"
+DATASETS = "tensorflow.data."
+LEAVES_DATASET = words("as_numpy_iterator cardinality reduce get_single_element")
 MAKES_WEIGHT = words("add_weight add_variable")
 # Arguments of `tf.Variable` that a plain tensor also takes.
 CONSTANT_ARGUMENTS = words("dtype name")

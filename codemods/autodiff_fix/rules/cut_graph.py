@@ -124,7 +124,7 @@ def _wiped(fault: Wiped) -> Finding:
 
 def _never_zeroed(facts: Facts, fault: NeverZeroed) -> Finding:
     step = fault.step.site
-    notes = [Note(fault.loop.site.heading, "no round of this loop zeroes them")]
+    notes = [Note(fault.loop.site.heading, "no round of this loop zeroes them all")]
     if fault.zero:
         notes.append(Note(fault.zero.site.span, "this is outside the loop"))
     return Finding(

@@ -8,7 +8,7 @@ only supports singleton tf.Variables created on the first call". Keras's `fit` t
  @tf.function
  def saliency(image):
 -    image = tf.Variable(image)
-+    image = tf.convert_to_tensor(image)
++    image = tf.identity(image)
      with tf.GradientTape() as tape:
 +        tape.watch(image)
          score = model(image)

@@ -236,7 +236,8 @@ def is_instance(machine: Machine, value: Value, types: Value, site: Site) -> Val
 
 def _is_of_type(value: Value, wanted: Value) -> bool | None:
     if isinstance(wanted, Class):
-        return None if isinstance(value, Node) else names.is_object_of(value, wanted)
+        is_open = isinstance(value, Node) or getattr(value, "type_name", "") == "namedtuple"
+        return None if is_open else names.is_object_of(value, wanted)
     if not isinstance(wanted, External):
         return None
     is_builtin = wanted.name.startswith("builtins.")

@@ -45,6 +45,7 @@ from autodiff_fix.analysis.values import (
     Traced,
     Value,
 )
+from autodiff_fix.frameworks.meanings import Meaning
 
 
 def evaluate_call(machine: Machine, node: ast.Call) -> Value:
@@ -111,7 +112,7 @@ def call(machine: Machine, callee: Value, given: Call) -> Value:
         case Choice():
             return machine.fork(callee, given.site, lambda each: call(machine, each, given))
         case Class():
-            return definitions.instantiate(machine, callee, given)
+            return definitions.construct(machine, callee, given)
         case Model():
             return models.call(machine, callee, given)
         case Traced():
@@ -124,6 +125,9 @@ def call(machine: Machine, callee: Value, given: Call) -> Value:
             return call(machine, callee.function, joined)
         case Mode(function=None):
             return Mode(callee.meaning, callee.subject, given.first)
+        case Mode(meaning=Meaning.CUSTOM_GRADIENT, function=Value() as function):
+            call(machine, function, given)  # For what it does. Its gradient is its own affair.
+            return unseen.call(machine, "", given)
         case Mode(function=Value() as function):
             with machine.within(blocks.in_mode(machine.context, callee, given.site)):
                 return call(machine, function, given)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER
@@ -46,12 +47,30 @@ def read(machine: Machine, whole: Value, index: Value, site: Site) -> Value:
     if isinstance(index, Const) and isinstance(index.value, int):
         return nth(machine, whole, index.value, site)
     if isinstance(whole, Items):
+        position = _round_counted(index)
+        if position is not None and _is_one_for_each_round(whole):
+            return machine.narrow(whole.entries[position][1])
         return _any_item(machine, whole, key_of(index), site)
     if isinstance(whole, Node) and whole.kind is Kind.UNKNOWN and isinstance(index, Const):
         return attributes.part_of(machine, whole, str(index.value), site)
     if isinstance(whole, Node):
         return tensors.element_of(machine, whole, site, partial=True)
     return machine.unknown(site)
+
+
+def _round_counted(index: Value) -> int | None:
+    """A loop goes round twice, so its counter is 0 or stands for all the later rounds."""
+    is_counter = isinstance(index, Node) and index.origin.op == Op.COUNTER
+    return int(cast(Node, index).origin.truth == ALWAYS) if is_counter else None
+
+
+def _is_one_for_each_round(items: Items) -> bool:
+    return not items.exact and [guard for guard, _ in items.entries] == [ALWAYS, ALWAYS]
+
+
+def _entry_key(table: Table, key: Value) -> object:
+    counted = _round_counted(key)
+    return "entry", table, key_of(key) if counted is None else counted
 
 
 def parts_of(machine: Machine, layer: Layer, site: Site) -> Value:
@@ -234,6 +253,8 @@ def items_method(machine: Machine, items: Items, name: str, call: Call) -> Value
         return item
     elif name == "copy":
         return loops.collect(machine, items, site)
+    elif name == "_replace" and items.cells:
+        return record(machine, list(items.cells), Call(site, [], items.cells | call.keywords))
     elif name in ("reverse", "sort"):
         machine.change(items, "exact", False)
     else:
@@ -260,7 +281,7 @@ def put(machine: Machine, table: Table, key: Value, value: Value, site: Site) ->
         table.keys[cell] = key
         machine.store(table, cell, value, site)
     else:
-        machine.memo["entry", table, key_of(key)] = value
+        machine.memo[_entry_key(table, key)] = value
         machine.change(table, "others", (*table.others, (machine.guard, value))[-_MOST_SAMPLES:])
 
 
@@ -279,7 +300,7 @@ def _look_up(
         value = machine.narrow(table.cells[cell or ""])
         machine.access(Read, site, table, cell, value)
         return value
-    if known := machine.memo.get(("entry", table, key_of(key))):
+    if known := machine.memo.get(_entry_key(table, key)):
         return machine.narrow(known)
     samples = [entry for _, entry in table.others]
     samples += table.cells.values() if cell is None else ()

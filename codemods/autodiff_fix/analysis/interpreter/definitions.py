@@ -6,7 +6,7 @@ import ast
 from dataclasses import replace
 
 from autodiff_fix.analysis.conditions import ALWAYS
-from autodiff_fix.analysis.interpreter import calls, expressions, names
+from autodiff_fix.analysis.interpreter import calls, containers, expressions, names
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import AnyFunction, Definition, Site, last_name
 from autodiff_fix.analysis.values import (
@@ -21,6 +21,7 @@ from autodiff_fix.analysis.values import (
     Value,
 )
 from autodiff_fix.frameworks import tensorflow, torch
+from autodiff_fix.frameworks.names import RECORD_BASES
 
 _BINDINGS = {
     "staticmethod": "static",
@@ -135,12 +136,24 @@ def derives_from(cls: Class, bases: frozenset[str], package: str = "") -> bool:
     )
 
 
+def construct(machine: Machine, cls: Class, call: Call) -> Value:
+    """A named tuple with no methods is the same as one that `collections` makes."""
+    has_methods = any(isinstance(each, Definition) for each in cls.node.body)
+    fields = _fields_of(cls)
+    is_complete = len(call.values) == len(fields) and not call.is_open
+    if derives_from(cls, RECORD_BASES) and is_complete and not has_methods and not cls.lineage[1:]:
+        return containers.record(machine, fields, call)
+    return instantiate(machine, cls, call)
+
+
 def instantiate(machine: Machine, cls: Class, call: Call, *, imagined: bool = False) -> Instance:
     is_keras = derives_from(cls, tensorflow.KERAS_BASES, "keras")
     is_network = is_keras or derives_from(cls, torch.MODEL_BASES | tensorflow.MODULE_BASES)
     made = machine.make(
         Instance, call.site, of=cls, is_network=is_network, is_keras=is_keras, imagined=imagined
     )
+    if is_keras and "name" in call.keywords:
+        made.cells["name"] = call.keywords["name"]
     if not machine.run.is_open and machine.guard == ALWAYS:
         machine.instances.setdefault(cls, made)
     initialiser = find(machine, cls.lineage, "__init__", call.site)
@@ -154,12 +167,15 @@ def instantiate(machine: Machine, cls: Class, call: Call, *, imagined: bool = Fa
 
 def _fill_fields(machine: Machine, made: Instance, call: Call) -> None:
     """The constructor of a dataclass or a named tuple."""
-    fields = [
-        statement.target.id
-        for cls in reversed(made.of.lineage)
-        for statement in cls.node.body
-        if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
-    ]
-    made.cells.update(zip(fields, call.positional, strict=False))
+    made.cells.update(zip(_fields_of(made.of), call.positional, strict=False))
     made.cells.update(call.keywords)
     made.parts.extend(call.values)
+
+
+def _fields_of(cls: Class) -> list[str]:
+    return [
+        statement.target.id
+        for each in reversed(cls.lineage)
+        for statement in each.node.body
+        if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
+    ]

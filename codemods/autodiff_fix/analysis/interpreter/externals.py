@@ -37,7 +37,7 @@ from autodiff_fix.analysis.values import (
     flag,
     nodes_in,
 )
-from autodiff_fix.frameworks import operations, torch
+from autodiff_fix.frameworks import operations, tensorflow, torch
 from autodiff_fix.frameworks.meanings import Meaning
 from autodiff_fix.frameworks.names import meaning_of
 
@@ -55,9 +55,11 @@ def call(machine: Machine, callee: External, given: Call) -> Value:
         return builtin_calls.call(machine, callee.name.removeprefix("builtins."), given)
     meaning = meaning_of(callee.name)
     for handler in (_value, _trainable, _autodiff, _standard):
-        if (result := handler(machine, meaning, callee, given)) is not None:
-            return result
-    return unseen.call(machine, callee.last, given)
+        if (known := handler(machine, meaning, callee, given)) is not None:
+            return known
+    result = unseen.call(machine, callee.last, given)
+    result.is_dataset = callee.name.startswith(tensorflow.DATASETS)
+    return result
 
 
 def _value(machine: Machine, meaning: Meaning, callee: External, given: Call) -> Value | None:
@@ -163,6 +165,8 @@ def _autodiff(machine: Machine, meaning: Meaning, callee: External, given: Call)
         case Meaning.RUN_EAGERLY:
             machine.runs_eagerly = flag(given.first, True) is not False
             return NONE
+        case Meaning.CUSTOM_GRADIENT if calls.is_function(given.first):
+            return Mode(meaning, function=given.first)
         case Meaning.COND:
             return tracing.cond(machine, given)
     return None

@@ -50,12 +50,16 @@ def iterate(machine: Machine, value: Value, site: Site, body: Consumer) -> bool:
         value = containers.keys_of(machine, value, site)
     if isinstance(value, Items) and (value.entries or value.exact):
         return _over_items(machine, value, site, body)
-    twice(machine, site, lambda: body(_unknown_item(machine, value, site)), _is_tensor_range(value))
+    on_tensor = _is_graph_iterable(value)
+    twice(machine, site, lambda: body(_unknown_item(machine, value, site)), on_tensor)
     return False
 
 
-def _is_tensor_range(value: Value) -> bool:
-    return isinstance(value, Node) and value.kind is Kind.TENSOR and value.origin.op == "range"
+def _is_graph_iterable(value: Value) -> bool:
+    """Whether AutoGraph makes a graph of a loop over it."""
+    if not isinstance(value, Node):
+        return False
+    return value.origin.is_dataset or (value.kind is Kind.TENSOR and value.origin.op == "range")
 
 
 def _unknown_item(machine: Machine, whole: Value, site: Site) -> Value:

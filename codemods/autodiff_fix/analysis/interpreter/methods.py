@@ -44,6 +44,10 @@ from autodiff_fix.frameworks import hints, operations, tensorflow, torch
 
 
 def call(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
+    if isinstance(receiver, Node) and receiver.origin.is_dataset:
+        derived = unseen.call(machine, name, given.with_first(receiver))
+        derived.is_dataset = name not in tensorflow.LEAVES_DATASET
+        return derived
     result = _known(machine, receiver, name, given)
     if result is not None:
         return result

@@ -66,6 +66,8 @@ def new_layer(machine: Machine, callee: External, given: Call, meaning: Meaning)
     layer = machine.make(Layer, site, type_name=name, is_keras=is_keras)
     layer.has_weights = name.startswith(with_weights) and meaning is not Meaning.LAYER_LIST
     layer.has_weights &= all(flag(given.keywords.get(each), True) for each in torch.WEIGHT_SWITCHES)
+    if is_keras and "name" in given.keywords:
+        layer.cells["name"] = given.keywords["name"]
     layer.is_metric = meaning is Meaning.METRIC
     layer.declares_input = name == "Model" or not tensorflow.DECLARES_INPUT.isdisjoint(
         given.keywords
@@ -229,6 +231,9 @@ def _keras_method(machine: Machine, model: Model, name: str, given: Call) -> Val
         )
         machine.store(model, "run_eagerly", given.keywords.get("run_eagerly", NONE), site)
         return NONE
+    if name == tensorflow.FINDS_LAYER and isinstance(given.first, Const):
+        named = [e for e in Families().members(model) if e.cells.get("name") == given.first]
+        return named[0] if len(named) == 1 else None
     if name == "fit":
         return tracing.fit(machine, model, given)
     if name in tensorflow.MAKES_WEIGHT:

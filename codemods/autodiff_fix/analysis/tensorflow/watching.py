@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from autodiff_fix.analysis.events import Query
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream
+from autodiff_fix.analysis.syntax import is_written
 from autodiff_fix.analysis.tensorflow.tapes import (
     Life,
     may_be_same_tensor,
@@ -14,7 +15,7 @@ from autodiff_fix.analysis.values import NONE, Const, Kind, Node, Op
 def unwatched_sources(life: Life, query: Query, followed: list[Node]) -> list[Node]:
     watched = {node.origin for watch in life.watches for node in watch.watched}
     watched -= {origin for origin in watched if _is_watched_too_late(life, origin, followed)}
-    if any(is_unknown(n) or n.op in (Op.ELEMENT, Op.MERGE) or _is_conversion(n) for n in watched):
+    if any(is_unknown(n) or n.op == Op.MERGE or _is_conversion(n) for n in watched):
         return []
     origins = {node.origin for node in followed}
     found = []
@@ -25,6 +26,7 @@ def unwatched_sources(life: Life, query: Query, followed: list[Node]) -> list[No
             or origin in watched
             or origin not in origins
             or origin.op == Op.WEIGHT
+            or any(_may_be_same_item(each, origin) for each in watched)
         ):
             continue
         behind = upstream(
@@ -67,3 +69,15 @@ def _is_watched_too_late(life: Life, source: Node, followed: list[Node]) -> bool
 def _is_conversion(node: Node) -> bool:
     """Whether the node may be another name for a tensor that existed before."""
     return node.op == "identity" and any(p.kind is Kind.TENSOR for _, p in node.parents)
+
+
+def _may_be_same_item(watched: Node, source: Node) -> bool:
+    """Two items of one thing may be one tensor, unless a single statement unpacks both."""
+    if watched.op != Op.ELEMENT:
+        return False
+    if source.op == Op.ELEMENT and source.whole is watched.whole:
+        is_unpacked = is_written(source.site.node) and is_written(watched.site.node)
+        return not (is_unpacked and source.site.parent == watched.site.parent)
+    return source in upstream([watched], may_be_same_tensor) or watched in upstream(
+        [source], may_be_same_tensor
+    )

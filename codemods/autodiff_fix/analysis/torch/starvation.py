@@ -262,8 +262,11 @@ def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> N
     if not feeding or not happen_together(facts.conditions, last.guard, step.guard):
         return None
     zeros = [z for z in run.all(Zero) if _may_zero(facts, z, optimizer)]
-    if any(z.context.round_of(loop) is not None for z in zeros):
+    inside = [z for z in zeros if z.context.round_of(loop) is not None]
+    trained = {h for each in feeding for h in each.holders if optimizer in weights.optimizers_of(h)}
+    if inside and not any(_is_left_out(facts, holder, inside) for holder in trained):
         return None
+    zeros = [each for each in zeros if each not in inside]
     related = weights.families.members(optimizer) | weights.guessed.get(optimizer, set())
     unseen = [e for e in run.all(Escape) if e.context.round_of(loop) is not None]
     if any("zero" in each.callee or "grad" in each.callee for each in unseen) or escapes(
@@ -278,6 +281,17 @@ def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> N
     ):
         return None
     return NeverZeroed(feeding[0], step, loop, zeros[0] if zeros else None)
+
+
+def _is_left_out(facts: Facts, holder: Thing, zeros: list[Zero]) -> bool:
+    """Whether each zeroing is of a known model or optimizer that does not have these weights."""
+    weights = weights_of(facts)
+    return not is_unknown(holder) and not any(
+        weights.touches(zero.subject, holder)
+        or any(map(is_unknown, weights.families.members(zero.subject)))
+        or not getattr(zero.subject, "exact", True)
+        for zero in zeros
+    )
 
 
 def _may_zero(facts: Facts, zero: Zero, optimizer: Thing) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from autodiff_fix.analysis.events import Creation, Escape, Overwrite, Write
+from autodiff_fix.analysis.events import Creation, Escape, Overwrite, Watch, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream, wholes
 from autodiff_fix.analysis.syntax import (
@@ -19,7 +19,17 @@ from autodiff_fix.analysis.syntax import (
 from autodiff_fix.analysis.tensorflow.creation import MadeEachTrace
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
 from autodiff_fix.analysis.tensorflow.tapes import Life, lives_in
-from autodiff_fix.analysis.values import NONE, Const, Instance, Layer, Model, Node, Value, nodes_in
+from autodiff_fix.analysis.values import (
+    NONE,
+    Const,
+    Instance,
+    Kind,
+    Layer,
+    Model,
+    Node,
+    Value,
+    nodes_in,
+)
 from autodiff_fix.changes import Change, Insert, Move, Remove, RemoveArgument, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks import hints, tensorflow
@@ -58,28 +68,38 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
         return None
     inputs = nodes_in(variable.cells["initial_value"])
     # A variable cuts the gradient to its initial value, and a tensor would not.
-    if any(_may_carry_gradient(node, variable) for node in inputs):
+    if any(_may_carry_gradient(node, variable, found) for node in inputs):
         return None
-    maker = "convert_to_tensor" if inputs else "constant"
-    spell = Speller()
+    # A conversion gives the very same tensor, whose other uses would then be watched too.
+    is_copied = bool(asked) and any(node.kind in (Kind.TENSOR, Kind.UNKNOWN) for node in inputs)
+    maker = "identity" if is_copied else "convert_to_tensor" if inputs else "constant"
+    spell, closing = Speller(), ""
     function = spell(site.file, f"tensorflow.{maker}")
+    if is_copied and any(each.arg == "dtype" for each in options):
+        function, closing = f"{function}({spell(site.file, 'tensorflow.convert_to_tensor')}", ")"
     changes = spell.imports
-    if call.args:
+    if call.args and not closing:
         changes.append(Replace(site.child("func").span, function))
         flags = (each.value for each in call.keywords if each.arg == "trainable")
         changes += [RemoveArgument(site.span, site.at(each).span) for each in flags]
     else:
         given = [site.at(initial).code, *(site.at(each).code for each in options)]
-        changes.append(Replace(site.span, f"{function}({', '.join(given)})"))
+        changes.append(Replace(site.span, f"{function}({', '.join(given)}){closing}"))
     description = f"make `{name or site.text}` a plain tensor" + ", and watch it" * bool(watches)
     return Fix(description, Safety.SAFE, (*changes, *updates, *watches))
 
 
-def _may_carry_gradient(initial: Node, variable: Node) -> bool:
-    behind = upstream([initial], is_uncut)
-    if not any(node.holder or node.parents or is_unknown(node) for node in behind):
+def _may_carry_gradient(initial: Node, variable: Node, found: MadeEachTrace) -> bool:
+    if initial.origin.is_leaf:
+        return True
+    if not (variable.context.tapes or initial.origin.context.tapes):
         return False
-    return initial.origin.is_leaf or bool(variable.context.tapes or initial.origin.context.tapes)
+    watched = {node.origin for watch in found.run.all(Watch) for node in watch.watched}
+    return any(
+        node.holder or node in watched or is_unknown(node)
+        for node in upstream([initial], is_uncut)
+        if is_uncut(node)
+    )
 
 
 def _name_of(site: Site) -> str:

@@ -7,7 +7,7 @@ from itertools import takewhile
 from typing import cast
 
 from autodiff_fix.analysis.context import call_path
-from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step
+from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step, Zero
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
@@ -15,7 +15,7 @@ from autodiff_fix.analysis.torch.passes import passes_of, passes_through
 from autodiff_fix.analysis.torch.starvation import NeverZeroed, Severed, Wiped
 from autodiff_fix.analysis.torch.unseen import has_unseen_pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Optimizer
+from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Optimizer, Thing
 from autodiff_fix.changes import Change, Insert, Move, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import Speller, path_to
@@ -198,18 +198,20 @@ def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix | None:
     if optimizer is None or not isinstance(step.node, ast.Expr):
         return None
     change: Change = Insert(Side.AFTER, step.span, f"{optimizer}.zero_grad()")
-    safety = Safety.SAFE if _has_one_place_to_zero(facts, fault) else Safety.UNSAFE
+    is_plain = _has_one_place_to_zero(facts, fault, fault.step.optimizer)
+    safety = Safety.SAFE if is_plain else Safety.UNSAFE
     return Fix("zero the gradients after each step", safety, (change,), changes_results=True)
 
 
-def _has_one_place_to_zero(facts: Facts, fault: NeverZeroed) -> bool:
+def _has_one_place_to_zero(facts: Facts, fault: NeverZeroed, optimizer: Thing) -> bool:
     """With a zeroing in an outer loop, it may be the step that is misplaced."""
     run = fault.backward.run
     return (
-        fault.zero is None
+        not any(weights_of(facts).touches(optimizer, z.subject) for z in run.all(Zero))
+        and fault.zero is None
         and len({call_path(each.event) for each in passes_of(facts)}) == 1
         and not (run.all(GradientRead) or has_unseen_pass(facts, run))
-        and isinstance(optimizer := getattr(fault.step, "optimizer", None), Optimizer)
+        and isinstance(optimizer, Optimizer)
         and all(len(weights_of(facts).optimizers_of(h)) <= 1 for h in fault.backward.holders)
         and len({call_path(each) for each in run.all(Step) if each.optimizer is optimizer}) == 1
     )
