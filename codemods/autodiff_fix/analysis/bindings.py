@@ -7,7 +7,8 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import cast
 
-from autodiff_fix.analysis.syntax import Site
+from autodiff_fix.analysis.facts import Facts, derived_for
+from autodiff_fix.analysis.syntax import Site, is_written
 
 
 class Variable:
@@ -26,6 +27,9 @@ class Variable:
 
     def __contains__(self, node: object) -> bool:
         return node in self._indices
+
+    def is_bound_below(self, line: int) -> bool:
+        return any(self.mentions[index].line > line for index in self._stores[-1:])
 
     def uses_of(self, binding: Site) -> list[Site] | None:
         """The mentions up to the next binding, or `None` if others can mean this one too."""
@@ -65,3 +69,9 @@ def _can_see(mention: Site, scope: Site) -> bool:
             return False
         current = current.scope
     return True
+
+
+@derived_for
+def stores_of_attribute(facts: Facts, name: str) -> list[Site]:
+    attributes = (each for each in facts.mentions(name) if isinstance(each.node, ast.Attribute))
+    return [each for each in attributes if is_written(each.node)]

@@ -54,6 +54,7 @@ class Loop:
     unrolled: bool = False
     # AutoGraph turns it into a graph of its own.
     on_tensor: bool = False
+    ended: int = 0
 
 
 class Round(NamedTuple):
@@ -76,6 +77,7 @@ class Trace:
     # Keras traces it, in `fit`.
     implicit: bool = False
     frame: Frame | None = None
+    ended: int = 0
 
     def nesting(self) -> Iterator[Trace]:
         trace: Trace | None = self

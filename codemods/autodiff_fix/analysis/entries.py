@@ -10,11 +10,21 @@ from typing import cast
 
 from autodiff_fix.analysis.conditions import ALWAYS
 from autodiff_fix.analysis.context import Context, Frame
-from autodiff_fix.analysis.events import Run
 from autodiff_fix.analysis.interpreter import attributes, calls, definitions, names, tensors
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import Definition, File, Site, parameters
-from autodiff_fix.analysis.values import Class, Const, Instance, Items, Lazy, Scope, Table, Value
+from autodiff_fix.analysis.values import (
+    Class,
+    Const,
+    Instance,
+    Items,
+    Lazy,
+    Scope,
+    Table,
+    Value,
+    function_in,
+)
 
 _FEW = 20
 _WORD = re.compile(r"\w+")
@@ -96,7 +106,7 @@ class _Entries:
     def _value_of(self, node: Definition | ast.ClassDef) -> Value:
         machine, site = self._machine, Site(self._file, node)
         value = names.resolved(machine, self._scope.cells.get(node.name, Const(None)), site)
-        inner = value if isinstance(value, Class) else attributes.function_in(value)
+        inner = value if isinstance(value, Class) else function_in(value)
         if inner is not None and inner.node is node:
             return value
         return names.resolved(machine, definitions.define(machine, node), site)
@@ -185,7 +195,7 @@ class _Entries:
                 assert isinstance(node, Definition)
                 if node not in machine.entered and self._is_relevant(node):
                     defined = function.closure.cells.get(node.name, function)
-                    is_same = attributes.function_in(defined) is function
+                    is_same = function_in(defined) is function
                     self._run_function(defined if is_same else function, node)
                 machine.entered.add(node)
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
 
 from autodiff_fix.analysis.conditions import Guard
-from autodiff_fix.analysis.context import Frame, Trace
 from autodiff_fix.analysis.syntax import Site
-from autodiff_fix.analysis.values import Node, Tape, Thing, Value, by_time
+from autodiff_fix.analysis.values import Node, Tape, Thing, Value
 
 # Nothing is stored on an event.
 NO_CELLS: dict[str, Value] = {}
@@ -161,36 +157,3 @@ class Branch(Thing):
     """A value decides what Python does next, so it cannot become a tensor."""
 
     value: Value
-
-
-E = TypeVar("E", bound=Thing)
-
-
-@dataclass(eq=False)
-class Run:
-    """One entry point, run from start to end."""
-
-    # A function that nothing in sight calls, run with unknown arguments.
-    is_open: bool = False
-    events: dict[type, list[Thing]] = field(default_factory=lambda: defaultdict(list))
-    nodes: list[Node] = field(default_factory=list)
-    frames: list[Frame] = field(default_factory=list)
-    traces: list[Trace] = field(default_factory=list)
-    # Code that was passed over: its condition is known to be false, or a limit was reached.
-    skipped: list[Site] = field(default_factory=list)
-    result: Value | None = None
-
-    def all(self, kind: type[E]) -> list[E]:
-        """The events of exactly this kind, in order."""
-        return cast(list[E], self.events.get(kind, []))
-
-    def between(self, kind: type[E], start: float, end: float) -> list[E]:
-        """The events of exactly this kind that come after one time and before another."""
-        events = self.all(kind)
-        return events[
-            bisect_right(events, start, key=by_time) : bisect_left(events, end, key=by_time)
-        ]
-
-    def last_before(self, kind: type[E], time: int) -> E | None:
-        index = bisect_left(self.all(kind), time, key=by_time)
-        return self.all(kind)[index - 1] if index else None

@@ -5,31 +5,29 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
 
 from autodiff_fix.analysis.entries import run_file
-from autodiff_fix.analysis.events import Access, Read, Run, Write
-from autodiff_fix.analysis.interpreter.attributes import function_in
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.keras_version import keras_version
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import (
-    AnyFunction,
-    Definition,
     File,
     Site,
-    has_unpacking,
-    last_name,
-    parameters,
 )
-from autodiff_fix.analysis.values import Function, Method, Node, Value, by_time, options_of
-from autodiff_fix.frameworks import hints, tensorflow
+from autodiff_fix.analysis.values import (
+    Node,
+    Value,
+    options_of,
+)
 from autodiff_fix.sources.project import Project
 from autodiff_fix.sources.settings import Settings
 
 T = TypeVar("T")
+K = TypeVar("K")
 
 
 class Reach(NamedTuple):
@@ -56,6 +54,7 @@ class Facts:
         self.is_thorough = not (machine.is_skimming or machine.took_shortcut)
         self.conditions = machine.conditions
         self.blind_spots = machine.blind_spots
+        self.functions = machine.functions.values()
         self.plain_reads = machine.plain_reads
         self.unreadable_callers = reach.unreadable
         self._mentions: dict[str, list[Site]] = {}
@@ -78,18 +77,6 @@ class Facts:
                 index[node.site.node].append(node)
         return index
 
-    def accesses(self, name: str) -> list[Access]:
-        """The reads and writes of every variable, attribute or entry of that name, in order."""
-        return self._accesses.get(name, [])
-
-    @cached_property
-    def _accesses(self) -> dict[str, list[Access]]:
-        index: dict[str, list[Access]] = defaultdict(list)
-        every: list[Access] = [a for r in self.all_runs for a in (*r.all(Read), *r.all(Write))]
-        for access in sorted(every, key=by_time):
-            index[access.name].append(access)
-        return index
-
     def is_relevant(self, site: Site) -> bool:
         """Whether the code there may lead to autodiff."""
         return self._machine.is_relevant(site)
@@ -102,7 +89,7 @@ class Facts:
         """Where the name is used, as a variable, an attribute or under an import's alias."""
         if name not in self._mentions:
             self._mentions[name] = self._find_mentions(name)
-        return list(self._mentions[name])
+        return self._mentions[name]
 
     def _find_mentions(self, name: str) -> list[Site]:
         found = []
@@ -112,73 +99,6 @@ class Facts:
                 found += file.attributes(name)
                 found += (site for each in {name, *aliases} for site in file.names(each))
         return sorted(found, key=lambda site: site.span)
-
-    def calls_of(
-        self, functions: Iterable[Function], other_names: Iterable[str] = ()
-    ) -> list[Site] | None:
-        """Every call of the functions, or `None` if one may be called from somewhere unseen."""
-        nodes = {function.node for function in functions}
-        names = {getattr(node, "name", "") for node in nodes} | set(other_names)
-        is_method = all(isinstance(f.site.parent.node, ast.ClassDef) for f in functions)
-        calls = []
-        for mention in (site for name in sorted(names) for site in self.mentions(name)):
-            call = mention.parent
-            if (isinstance(mention.node, ast.Name) and is_method) or self._is_binding(mention):
-                continue
-            callees = self.callees(call) if getattr(call.node, "func", None) is mention.node else []
-            if not callees or any(_is_unknown(callee) for callee in callees):
-                if _is_namesake(mention, nodes):
-                    continue
-                return None
-            ours = [(inner := function_in(each)) and inner.node in nodes for each in callees]
-            if any(ours) and not all(ours):
-                return None
-            if any(ours):
-                calls.append(call)
-        return calls
-
-    def relatives_of(self, method: Function) -> list[Function]:
-        """The methods that override this one, or that it overrides."""
-        owner = method.owner
-        if owner is None:
-            return []
-        return [
-            each
-            for each in self._machine.functions.values()
-            if each.owner
-            and each.name == method.name
-            and each.node is not method.node
-            and (owner in each.owner.lineage or each.owner in owner.lineage)
-        ]
-
-    def _is_binding(self, mention: Site) -> bool:
-        """Either side of `fast = tf.function(plain)`."""
-        statement = mention.statement.node
-        if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Call)):
-            return False
-        is_side = mention.node in statement.targets or mention.node in statement.value.args[:1]
-        return is_side and any(statement.value is site.node for site in self._traced_sites)
-
-    @cached_property
-    def _traced_sites(self) -> list[Site]:
-        return [trace.traced.site for run in self.all_runs for trace in run.traces]
-
-    def is_called_only_in_sight(self, scope: Site) -> bool:
-        """Whether every call of the function, if it is one, was followed."""
-        if not isinstance(scope.node, Definition):
-            return True
-        return all(
-            self.callees(mention.parent) and not any(map(_is_unknown, self.callees(mention.parent)))
-            for mention in self.mentions(scope.node.name)
-            if last_name(getattr(mention.parent.node, "func", mention.node))
-            == last_name(mention.node)
-        )
-
-
-def _is_unknown(callee: Value) -> bool:
-    return isinstance(callee, Node) or (
-        isinstance(callee, Method) and isinstance(callee.receiver, Node)
-    )
 
 
 def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:
@@ -193,17 +113,13 @@ def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:
     return cached
 
 
-def _is_namesake(mention: Site, functions: Iterable[AnyFunction]) -> bool:
-    """Whether an unknown object's method of the same name is plainly another."""
-    call = mention.parent.node
-    if not isinstance(mention.node, ast.Attribute) or not isinstance(call, ast.Call):
-        return False
-    given = len(call.args) + len(call.keywords)
-    has_too_many = all(
-        not f.args.vararg and not f.args.kwarg and given >= len(parameters(f)) for f in functions
-    )
-    is_optimizer = hints.suggests_optimizer(last_name(mention.node.value))
-    return call.func is mention.node and (
-        (has_too_many and not has_unpacking(call))
-        or (is_optimizer and mention.node.attr in tensorflow.OPTIMIZER_APPLIES)
-    )
+def derived_for(compute: Callable[[Facts, K], T]) -> Callable[[Facts, K], T]:
+    """A fact that is worked out once for each run, name or the like."""
+
+    @wraps(compute)
+    def cached(facts: Facts, key: K) -> T:
+        if (compute, key) not in facts.derived:
+            facts.derived[compute, key] = compute(facts, key)
+        return cast(T, facts.derived[compute, key])
+
+    return cached

@@ -33,6 +33,7 @@ class File:
         self.tree = tree or source.parse()
         self._parents: dict[ast.AST, ast.AST] = {}
         self._mentions: dict[ast.AST, _Mentions] = {}
+        self._locals: dict[ast.AST, set[str]] = {}
         self._names: dict[str, list[Site]] = {}
         # What other modules have worked out about the text, and want to keep.
         self.derived: dict[object, object] = {}
@@ -64,6 +65,14 @@ class File:
             for child in ast.iter_child_nodes(node):
                 self._parents[child] = node
                 pending.append(child)
+
+    def locals_of(self, function: AnyFunction) -> set[str]:
+        if function not in self._locals:
+            own = list(own_nodes(function))
+            assigned = {n.id for n in own if isinstance(n, ast.Name) and is_written(n)}
+            outer = (n.names for n in own if isinstance(n, ast.Global | ast.Nonlocal))
+            self._locals[function] = assigned.union(parameters(function)).difference(*outer)
+        return self._locals[function]
 
     def mentions_under(self, root: ast.AST) -> _Mentions:
         if root not in self._mentions:
@@ -193,38 +202,39 @@ class Site:
         parent = self.parent.node
         for field in ("body", "orelse", "finalbody"):
             statements = getattr(parent, field, None)
-            if isinstance(statements, list) and self.node in statements:
+            if isinstance(statements, list) and self._place_in(statements) is not None:
                 return statements
         return []
 
     @property
     def index(self) -> int:
         """This statement's place in its block."""
-        return next(place for place, each in enumerate(self.block) if each is self.node)
+        return self._place_in(self.block) or 0
+
+    def _place_in(self, block: list[ast.stmt]) -> int | None:
+        place = bisect_left(block, self.position, key=attrgetter("lineno", "col_offset"))
+        return place if place < len(block) and block[place] is self.node else None
 
     def beside(self, statement: Site) -> Site | None:
         """The statement around this node that stands in the same block as `statement`."""
         block, parent = statement.block, statement.parent.node
         for site in self.ancestors():
             if site.parent.node is parent:
-                return site if site.node in block else None
+                return site if site.block is block else None
         return None
 
     def binds(self, name: str) -> bool:
         """Whether this function has a local variable of that name."""
-        if not isinstance(self.node, AnyFunction):
-            return False
-        own = list(own_nodes(self.node))
-        if any(isinstance(n, ast.Global | ast.Nonlocal) and name in n.names for n in own):
-            return False
-        is_assigned = any(isinstance(n, ast.Name) and n.id == name and is_written(n) for n in own)
-        return is_assigned or name in parameters(self.node)
+        return isinstance(self.node, AnyFunction) and name in self.file.locals_of(self.node)
 
     def names(self, name: str) -> list[Site]:
         """The mentions of a variable in this function or module."""
         if isinstance(self.node, ast.Module):
             return self.file.names(name)
         return [self.at(node) for node in self.file.mentions_under(self.node).get(name, ())]
+
+    def attributes(self, name: str) -> list[Site]:
+        return self.names("." + name)
 
     def walk(self) -> Iterator[Site]:
         return (Site(self.file, node) for node in ast.walk(self.node))

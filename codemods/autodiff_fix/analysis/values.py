@@ -339,6 +339,23 @@ def identity(value: Value) -> Value:
     return (value.alias_of or value) if type(value) is Node else value
 
 
+def function_in(value: Value | None) -> Function | None:
+    """The project's function inside a decorated, bound or partial one."""
+    while value is not None and not isinstance(value, Function):
+        if isinstance(value, Traced):
+            value = value.target
+        elif isinstance(value, (Bound, Partial, Mode)):
+            value = value.function
+        else:
+            return None
+    return value
+
+
+def key_of(value: Value) -> object:
+    """Equal for values that are known to be the same."""
+    return (type(value.value), value.value) if isinstance(value, Const) else identity(value)
+
+
 def options_of(value: Value) -> tuple[Guarded, ...]:
     return value.options if isinstance(value, Choice) else ((ALWAYS, value),)
 

@@ -34,10 +34,9 @@ from collections.abc import Iterator
 
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.interpreter.attributes import function_in
 from autodiff_fix.analysis.tensorflow.baking import baked_in
 from autodiff_fix.analysis.tensorflow.creation import late_builds, shared_optimizers
-from autodiff_fix.analysis.values import Optimizer
+from autodiff_fix.analysis.values import Optimizer, function_in
 from autodiff_fix.findings import Finding, Note
 from autodiff_fix.rules.repairs.instances import instances_fix
 from autodiff_fix.rules.repairs.renewal import renewing_fix

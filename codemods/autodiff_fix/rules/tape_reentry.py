@@ -81,9 +81,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _persistent_fix(facts: Facts, found: Forgotten) -> Fix | None:
     life, since = found.life, found.since
     persistent = tapes.made_persistent(life.tape.site)
-    is_updated = any(
-        life.tape.time < each.time < found.query.time for each in life.run.all(Overwrite)
-    )
+    is_updated = life.run.between(Overwrite, life.tape.time, found.query.time)
     if persistent is None or is_updated or isinstance(since, Reset) or life.escapes:
         return None
     # Over the rounds of a loop the numbers would be right, but the tape would grow.

@@ -24,6 +24,7 @@ import ast
 from collections.abc import Iterator
 from itertools import combinations, pairwise
 
+from autodiff_fix.analysis.bindings import stores_of_attribute
 from autodiff_fix.analysis.context import Loop, loop_between
 from autodiff_fix.analysis.events import Append, Delete, Enter, Overwrite
 from autodiff_fix.analysis.facts import Facts
@@ -100,14 +101,19 @@ def _second_round(life: Life) -> tuple[Enter, Loop] | None:
         if loop and asks and not loop.unrolled and life.both_run(before, after):
             return after, loop
     # A whole training loop may also stand inside the one block.
-    for first, second in pairwise(
-        each for each in life.run.all(Overwrite) if life.tape in each.context.tapes
-    ):
+    recent = life.run.between(Overwrite, life.tape.time, _end_of_last_round(life))
+    for first, second in pairwise(each for each in recent if life.tape in each.context.tapes):
         loop = loop_between(first, second)
         asks = loop and any(query.context.round_of(loop) for query in life.queries)
         if loop and asks and not loop.unrolled and loop.started > life.enters[-1].time:
             return life.enters[-1], loop
     return None
+
+
+def _end_of_last_round(life: Life) -> int:
+    return max(
+        (r.loop.ended + 1 for query in life.queries for r in query.context.rounds), default=0
+    )
 
 
 def _collected(site: Site, lives: list[Life]) -> Finding | None:
@@ -120,7 +126,7 @@ def _collected(site: Site, lives: list[Life]) -> Finding | None:
         is_kept = (
             any(each.owner is store.owner for each in later.stores)
             and not getattr(store.owner, "bounded", False)
-            and not any(each.owner is store.owner for each in earlier.run.all(Delete))
+            and not earlier.run.at(Delete, store.owner, store.name)
         )
         if is_kept and earlier.queries[-1].time < later.tape.time:
             return Finding(
@@ -192,13 +198,14 @@ def _kept(facts: Facts, site: Site, lives: list[Life]) -> Finding | None:
     frame, done = life.tape.context.frame, life.queries[-1].time
     # In a function, only a training loop makes the wait for its return matter.
     rounds = life.tape.context.rounds
+    updates = life.run.between(Overwrite, done, frame.ended) if frame.function else ()
     goes_on = any(
         done < loop.started < frame.ended
         and update.context.rounds[: len(rounds)] == rounds
         and not loop.unrolled
-        for update in life.run.all(Overwrite)
+        for update in updates
         for loop, _ in update.context.rounds[len(rounds) : len(rounds) + 1]
-        if any(enter.context.round_of(loop) is not None for enter in life.run.all(Enter))
+        if life.run.during(Enter, loop)
     )
     if frame.function and life.variable and not goes_on:
         return None
@@ -227,6 +234,8 @@ def _last_use_of_attribute(facts: Facts, lives: list[Life]) -> Site | None:
         or not isinstance(store.node, ast.Attribute)
         or any(each.is_deleted for each in lives)
     ):
+        return None
+    if any(each.scope != store.scope for each in stores_of_attribute(facts, store.node.attr)):
         return None
     mentions = [
         each for each in facts.mentions(store.node.attr) if isinstance(each.node, ast.Attribute)

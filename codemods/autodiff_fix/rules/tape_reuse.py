@@ -39,7 +39,6 @@ from autodiff_fix.analysis.tensorflow.tapes import (
     outdated,
     update_between,
 )
-from autodiff_fix.analysis.values import contents
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes
 from autodiff_fix.rules.repairs.naming import listed
@@ -121,12 +120,7 @@ def _fix(facts: Facts, site: Site, lives: list[Life]) -> Fix | None:
     description = f"make `{lives[0].name}` persistent" + (
         ", and delete it after its last use" if release else ""
     )
-    is_unseen = any(
-        life.tape in contents(value)
-        for life in lives
-        for escape in life.run.all(Escape)
-        for value in escape.values
-    )
+    is_unseen = any(life.run.holding(Escape, life.tape) for life in lives)
     # Entered again, a persistent tape would keep every round.
     grows = any(
         e.time > life.queries[0].time for life in lives if life.queries for e in life.enters

@@ -29,7 +29,8 @@ from collections.abc import Iterator
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.tensorflow.creation import made_each_trace
 from autodiff_fix.findings import Finding, Note, Reference
-from autodiff_fix.rules.repairs.hoisting import hoisting_fix, tensor_fix
+from autodiff_fix.rules.repairs.demotion import tensor_fix
+from autodiff_fix.rules.repairs.hoisting import hoisting_fix
 
 RULE = "variable-in-function"
 

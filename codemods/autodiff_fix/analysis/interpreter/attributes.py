@@ -31,7 +31,6 @@ from autodiff_fix.analysis.values import (
     Kind,
     Layer,
     Method,
-    Mode,
     Model,
     ModuleRef,
     Node,
@@ -43,6 +42,7 @@ from autodiff_fix.analysis.values import (
     Traced,
     Value,
     flag,
+    function_in,
     identity,
 )
 from autodiff_fix.frameworks import operations, tensorflow, torch
@@ -92,18 +92,6 @@ def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | No
             machine.access(Read, site, owner, name, member)
         return _bind(machine, member, owner, site)
     return None
-
-
-def function_in(value: Value | None) -> Function | None:
-    """The project's function inside a decorated, bound or partial one."""
-    while value is not None and not isinstance(value, Function):
-        if isinstance(value, Traced):
-            value = value.target
-        elif isinstance(value, (Bound, Partial, Mode)):
-            value = value.function
-        else:
-            return None
-    return value
 
 
 @lru_cache(maxsize=10_000)

@@ -17,7 +17,7 @@ from autodiff_fix.analysis.interpreter import (
     truth,
     unseen,
 )
-from autodiff_fix.analysis.interpreter.machine import Call, Machine, key_of
+from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Site, argument, last_name
 from autodiff_fix.analysis.values import (
     NONE,
@@ -37,6 +37,7 @@ from autodiff_fix.analysis.values import (
     Value,
     contents,
     identity,
+    key_of,
 )
 from autodiff_fix.frameworks import tensorflow, torch
 

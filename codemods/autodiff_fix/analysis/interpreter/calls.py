@@ -44,6 +44,7 @@ from autodiff_fix.analysis.values import (
     Table,
     Traced,
     Value,
+    function_in,
 )
 from autodiff_fix.frameworks.meanings import Meaning
 
@@ -243,7 +244,7 @@ def _unknown_argument(machine: Machine, parameter: ast.arg, function: Site) -> N
 
 
 def is_function(value: Value) -> bool:
-    return attributes.function_in(value) is not None
+    return function_in(value) is not None
 
 
 def _default(machine: Machine, function: Function, expression: ast.expr) -> Value:

@@ -10,7 +10,7 @@ from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER
 from autodiff_fix.analysis.events import Append, Delete, Escape, Read, Write
 from autodiff_fix.analysis.interpreter import attributes, calls, loops, tensors, unseen
-from autodiff_fix.analysis.interpreter.machine import Call, Machine, key_of
+from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import (
     NONE,
@@ -27,6 +27,7 @@ from autodiff_fix.analysis.values import (
     Thing,
     Value,
     contents,
+    key_of,
 )
 
 _MOST_SAMPLES = 64

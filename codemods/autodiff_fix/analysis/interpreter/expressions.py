@@ -18,7 +18,7 @@ from autodiff_fix.analysis.interpreter import (
     tensors,
     truth,
 )
-from autodiff_fix.analysis.interpreter.machine import Machine, key_of
+from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import (
     NONE,
@@ -30,6 +30,7 @@ from autodiff_fix.analysis.values import (
     Kind,
     Node,
     Value,
+    key_of,
     options_of,
 )
 

@@ -134,6 +134,7 @@ def _rounds(
             with machine.within(context.moved_to(context.frame, context.inner_scope, inside)):
                 body()
         machine.rejoin(start, conditions.either(machine.guard, without_item))
+    loop.ended = machine.clock
 
 
 def _loop_body(

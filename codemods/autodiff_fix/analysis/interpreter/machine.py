@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Conditions, Guard
 from autodiff_fix.analysis.context import Context, Frame
-from autodiff_fix.analysis.events import NO_CELLS, Access, Run
+from autodiff_fix.analysis.events import NO_CELLS, Access
 from autodiff_fix.analysis.imports import imports_of
 from autodiff_fix.analysis.relevance import relevance_of
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import File, Site, line_range
 from autodiff_fix.analysis.values import (
     NONE,
@@ -33,7 +34,6 @@ from autodiff_fix.analysis.values import (
     Scope,
     Thing,
     Value,
-    identity,
     nodes_in,
     options_of,
 )
@@ -367,11 +367,6 @@ class _Within:
 
     def __exit__(self, *_: object) -> None:
         self.machine.context = self.context
-
-
-def key_of(value: Value) -> object:
-    """Equal for values that are known to be the same."""
-    return (type(value.value), value.value) if isinstance(value, Const) else identity(value)
 
 
 def _may_be_tensor(value: Value | None) -> bool:

@@ -10,9 +10,10 @@ from pathlib import Path
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS
 from autodiff_fix.analysis.context import Context, Frame
-from autodiff_fix.analysis.events import Read, Run, Write
+from autodiff_fix.analysis.events import Read, Write
 from autodiff_fix.analysis.interpreter import statements
 from autodiff_fix.analysis.interpreter.machine import Machine
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.sketches import sketch_of
 from autodiff_fix.analysis.syntax import File, Site
 from autodiff_fix.analysis.values import (

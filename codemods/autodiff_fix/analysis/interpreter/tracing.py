@@ -7,7 +7,7 @@ from dataclasses import replace
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.events import Escape
 from autodiff_fix.analysis.interpreter import attributes, calls, loops, tensors, truth
-from autodiff_fix.analysis.interpreter.machine import Call, Machine, key_of
+from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.values import (
     NONE,
     Bound,
@@ -24,6 +24,7 @@ from autodiff_fix.analysis.values import (
     Value,
     contents,
     flag,
+    key_of,
     made_in,
 )
 from autodiff_fix.frameworks import hints, tensorflow
@@ -74,6 +75,7 @@ def call(
             k: tensors.map_nodes(machine, v, placeholder) for k, v in given.keywords.items()
         }
         result = calls.call(machine, target, Call(site, positional, keywords, given.is_open))
+    trace.ended = machine.clock
     return tensors.map_nodes(
         machine, result, lambda node: converted(node) if made_in(node) is trace else node
     )

@@ -10,7 +10,7 @@ from typing import Any
 from autodiff_fix.analysis import limits
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.events import Branch
-from autodiff_fix.analysis.interpreter.machine import Machine, key_of
+from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import (
     NONE,
@@ -25,6 +25,7 @@ from autodiff_fix.analysis.values import (
     Table,
     Value,
     identity,
+    key_of,
     options_of,
 )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.analysis.events import Escape
-from autodiff_fix.analysis.interpreter import attributes, calls, tensors
+from autodiff_fix.analysis.interpreter import calls, tensors
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.values import (
     Const,
@@ -16,6 +16,7 @@ from autodiff_fix.analysis.values import (
     Traced,
     Value,
     contents,
+    function_in,
 )
 from autodiff_fix.frameworks import hints
 
@@ -28,7 +29,7 @@ def call(machine: Machine, name: str, given: Call, callee: Node | None = None) -
     for value in values:
         if type(value) in (Node, Const):
             continue
-        if function := attributes.function_in(value):
+        if function := function_in(value):
             machine.run.skipped.append(function.site)  # It may be called there.
         if any(isinstance(each, (Tape, Traced)) for each in contents(value)):
             reason = "a tape or traced function goes to code that is out of sight"

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.certainty import happen_together
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Access, Read, Run, Write
+from autodiff_fix.analysis.events import Access, Read, Write
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_unknown
-from autodiff_fix.analysis.interpreter.machine import key_of
+from autodiff_fix.analysis.runs import Run, between, grouped
 from autodiff_fix.analysis.syntax import Site, last_name
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace, slot_key, slots_in
 from autodiff_fix.analysis.tensorflow.tapes import families_of
@@ -27,8 +26,10 @@ from autodiff_fix.analysis.values import (
     Scope,
     Table,
     Thing,
+    Traced,
     Value,
     by_time,
+    key_of,
     made_in,
     options_of,
 )
@@ -107,10 +108,16 @@ def _affects_graph(read: Site) -> bool:
     return not is_logged and not isinstance(statement, ast.Assert)
 
 
+def baked_by(facts: Facts, traced: Traced) -> list[Baked]:
+    return _baked_by_function(facts).get(traced, [])
+
+
+@derived
+def _baked_by_function(facts: Facts) -> dict[Traced, list[Baked]]:
+    return grouped(baked_in(facts), lambda each: [each.trace.outermost.traced])
+
+
 def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
-    writes: dict[object, list[Write]] = defaultdict(list)
-    for write in run.all(Write):
-        writes[write.owner, write.name].append(write)
     first_reads: dict[object, Read] = {}
     for read in _baked_reads(facts, run):
         trace = read.context.trace
@@ -123,14 +130,14 @@ def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
             or first.context.trace.outermost is trace.outermost
         ):
             continue
-        between = [w for w in writes[read.owner, read.name] if first.time < w.time < read.time]
+        changes = between(run.at(Write, read.owner, read.name), first.time, read.time)
         if (
-            not between
+            not changes
             or read.context.excuse
             or not happen_together(facts.conditions, first.guard, read.guard)
         ):
             continue
-        change = between[-1]
+        change = changes[-1]
         # What is set in `init_scope`, or under a test of itself, is there to be set once.
         is_set_up = first.context.trace.frame in set(change.context.frame.stack())
         is_set_up |= isinstance(first.site.statement.node, ast.If) and change.site.is_inside(

@@ -10,18 +10,10 @@ from dataclasses import dataclass
 from autodiff_fix.analysis.certainty import happen_together
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.context import Trace, site_in
-from autodiff_fix.analysis.events import (
-    Access,
-    Append,
-    Build,
-    Creation,
-    Escape,
-    Overwrite,
-    Run,
-    Write,
-)
-from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.events import Access, Append, Build, Creation, Escape, Overwrite, Write
+from autodiff_fix.analysis.facts import Facts, derived, derived_for
 from autodiff_fix.analysis.graph import is_unknown
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import Site, last_name, own_nodes
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
 from autodiff_fix.analysis.tensorflow.tapes import families_of
@@ -34,7 +26,6 @@ from autodiff_fix.analysis.values import (
     Op,
     Optimizer,
     Thing,
-    Value,
     contents,
     identity,
 )
@@ -103,15 +94,20 @@ def made_each_trace(facts: Facts) -> Iterator[MadeEachTrace]:
 
 def _has_variables(facts: Facts, run: Run, made: Thing) -> bool:
     if isinstance(made, Optimizer):
-        return facts.keras_version == 3 or any(b.subject is made for b in run.all(Build))
+        return facts.keras_version == 3 or bool(run.about(Build, made))
     if not isinstance(made, Layer):
         return True
     if made.is_metric or (
         made.type_name.startswith(tensorflow.LAYERS_WITH_SEED_STATE) and facts.keras_version == 3
     ):
         return True
-    is_used = any(families_of(facts).covers(build.subject, made) for build in run.all(Build))
-    return made.has_weights and is_used and not made.parts
+    return made.has_weights and made in _ever_built(facts, run) and not made.parts
+
+
+@derived_for
+def _ever_built(facts: Facts, run: Run) -> set[Thing]:
+    subjects = {build.subject for build in run.all(Build)}
+    return {member for each in subjects for member in families_of(facts).members(each)}
 
 
 def _is_conditional(site: Site | None) -> bool:
@@ -129,13 +125,9 @@ def _is_conditional(site: Site | None) -> bool:
 
 
 def _is_kept(facts: Facts, run: Run, made: Thing, trace: Trace) -> bool:
-    stores: list[Access] = [*run.all(Write), *run.all(Append)]
-    values: list[Value] = [
-        store.value for store in stores if outlives_trace(store) and store.context.is_within(trace)
-    ]
-    values += [
-        v for escape in run.all(Escape) if escape.context.is_within(trace) for v in escape.values
-    ]
+    stores: list[Access] = [*run.during(Write, trace), *run.during(Append, trace)]
+    values = [s.value for s in stores if outlives_trace(s) and s.context.is_within(trace)]
+    values += (v for e in run.during(Escape, trace) if e.context.is_within(trace) for v in e.values)
     kept = (identity(each) for value in values for each in contents(value))
     return any(isinstance(each, Thing) and families_of(facts).covers(each, made) for each in kept)
 

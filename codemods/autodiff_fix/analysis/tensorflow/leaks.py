@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from autodiff_fix.analysis.context import Loop, Trace
-from autodiff_fix.analysis.events import Access, Append, Query, Read, Run, Write
+from autodiff_fix.analysis.events import Access, Append, Query, Read, Write
 from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.runs import Run, grouped
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import (
     Instance,
@@ -42,6 +43,17 @@ def slot_key(access: Access) -> object:
     if isinstance(owner, Instance):
         return owner.of.lineage[-1].node, access.name
     return (owner if isinstance(owner, Scope) and owner.is_module else owner.site), access.name
+
+
+def accesses_like(facts: Facts, access: Access) -> list[Access]:
+    """The reads and writes of the same slot, in all runs and in order."""
+    return _accesses_by_slot(facts).get(slot_key(access), [])
+
+
+@derived
+def _accesses_by_slot(facts: Facts) -> dict[object, list[Access]]:
+    every: list[Access] = [a for run in facts.all_runs for a in (*run.all(Read), *run.all(Write))]
+    return grouped(sorted(every, key=by_time), lambda each: [slot_key(each)])
 
 
 def outlives_trace(access: Access) -> bool:
@@ -180,5 +192,6 @@ def _is_used_after(run: Run, store: Access, loop: Loop, inside: set[Node]) -> bo
         node.time > store.time
         and node.context.round_of(loop) is None
         and any(p in inside for _, p in node.parents)
-        for node in run.nodes
+        for each in inside
+        for node in run.users_of(each.origin)
     )

@@ -20,12 +20,12 @@ from autodiff_fix.analysis.events import (
     Overwrite,
     Query,
     Reset,
-    Run,
     Watch,
     Write,
 )
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown
+from autodiff_fix.analysis.runs import Run, grouped
 from autodiff_fix.analysis.syntax import Site, names_read
 from autodiff_fix.analysis.values import (
     Function,
@@ -190,10 +190,16 @@ def _note_keepers(run: Run, lives: dict[Tape, Life]) -> None:
 @derived
 def lives_by_site(facts: Facts) -> dict[Site, list[Life]]:
     """The tapes that each constructor call makes."""
-    grouped: dict[Site, list[Life]] = defaultdict(list)
-    for life in lives_in(facts):
-        grouped[life.tape.site].append(life)
-    return grouped
+    return grouped(lives_in(facts), lambda life: [life.tape.site])
+
+
+def lives_asking_for(facts: Facts, source: Node) -> list[Life]:
+    return _lives_by_source(facts).get(source, [])
+
+
+@derived
+def _lives_by_source(facts: Facts) -> dict[Node, list[Life]]:
+    return grouped(lives_in(facts), lambda e: {s.origin for q in e.queries for s in q.sources})
 
 
 @derived
@@ -221,10 +227,8 @@ def update_between(facts: Facts, life: Life, first: Query, second: Query) -> Ove
     subjects = {source_subject(each) for each in second.sources} & {
         source_subject(each) for each in first.sources
     }
-    for update in life.run.all(Overwrite):
-        if first.time < update.time < second.time and any(
-            families_of(facts).overlap(update.subject, each) for each in subjects
-        ):
+    for update in life.run.between(Overwrite, first.time, second.time):
+        if any(families_of(facts).overlap(update.subject, each) for each in subjects):
             return update
     return None
 

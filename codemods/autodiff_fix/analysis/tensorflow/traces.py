@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Escape, Run
+from autodiff_fix.analysis.events import Escape
 from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.values import Traced, contents
 

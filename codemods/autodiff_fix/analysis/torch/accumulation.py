@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.context import Loop, loop_between
-from autodiff_fix.analysis.events import Access, Append, Delete, Escape, GradientRead, Run, Write
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.events import Access, Append, Delete, Escape, GradientRead, Write
+from autodiff_fix.analysis.facts import Facts, derived_for
 from autodiff_fix.analysis.graph import is_linear, is_uncut, upstream
+from autodiff_fix.analysis.runs import Run, between
 from autodiff_fix.analysis.syntax import Site
 from autodiff_fix.analysis.torch.cuts import can_detach
 from autodiff_fix.analysis.torch.passes import passes_of, passes_through
@@ -95,7 +96,7 @@ def _hoard(facts: Facts, run: Run, earlier: Access, store: Access) -> Hoard | No
     # The first round may start the total off with a graph of its own.
     stores = [earlier, store]
     if isinstance(store, Write):
-        stores = [w for w in run.all(Write) if w.owner is store.owner and w.name == store.name]
+        stores = list(between(run.at(Write, store.owner, store.name), loop.started, loop.ended + 1))
     cuts = [_cuts(facts, each, loop) for each in stores if each.context.round_of(loop) is not None]
     sites = [site for each in cuts for site in each or ()]
     return Hoard(store, loop, None if None in cuts else sites)
@@ -107,28 +108,25 @@ def _grows(facts: Facts, run: Run, earlier: Access, store: Access, loop: Loop) -
     values = list(filter(is_live, nodes_in(store.value)))
     if not values or not facts.conditions.go_together(earlier.guard, store.guard):
         return False
-    if any(read.subject is node.origin for read in run.all(GradientRead) for node in values):
+    if any(run.about(GradientRead, node.origin) for node in values):
         return False  # It is kept for its `.grad`.
     if isinstance(store, Append):
-        emptied = (
-            each.context.round_of(loop) for each in run.all(Delete) if each.owner is store.owner
-        )
-        return not getattr(store.owner, "bounded", False) and all(each is None for each in emptied)
+        is_emptied = any(each.owner is store.owner for each in run.during(Delete, loop))
+        return not (getattr(store.owner, "bounded", False) or is_emptied)
     summed = upstream(values, lambda node: is_linear(node, is_live) or node.op == "cat")
     return not set(nodes_in(earlier.value)).isdisjoint(summed)
 
 
 def _may_be_used_unseen(facts: Facts, run: Run, store: Access) -> bool:
-    if run.is_open or has_unseen_pass(facts, run):
-        return True
-    stored = set(nodes_in(store.value))
-    return any(
-        not hints.suggests_logging(escape.callee)
-        and not stored.isdisjoint(
-            upstream((n for v in escape.values for n in nodes_in(v)), is_uncut)
-        )
-        for escape in run.all(Escape)
-        if escape.time > store.time
+    is_handed_on = not _behind_escapes(facts, run).isdisjoint(nodes_in(store.value))
+    return run.is_open or has_unseen_pass(facts, run) or is_handed_on
+
+
+@derived_for
+def _behind_escapes(facts: Facts, run: Run) -> set[Node]:
+    escapes = (each for each in run.all(Escape) if not hints.suggests_logging(each.callee))
+    return set(
+        upstream((n for each in escapes for v in each.values for n in nodes_in(v)), is_uncut)
     )
 
 

@@ -43,7 +43,7 @@ def carried_by(facts: Facts, conflict: Conflict) -> Carried:
     crossing = [n for n in crossing if facts.conditions.compatible(second.reach[n], first_ran)]
     is_live = weights_of(facts).is_live
     summed = upstream(second.roots, lambda node: not is_old(node) and is_linear(node, is_live))
-    accesses: list[Access] = [*second.run.all(Write), *second.run.all(Append)]
+    accesses: list[Access] = [*second.run.during(Write, loop), *second.run.during(Append, loop)]
     lasting = [
         each
         for each in sorted(accesses, key=by_time)

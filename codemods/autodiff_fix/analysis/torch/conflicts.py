@@ -220,7 +220,7 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
 def _is_probed(first: Pass, second: Pass) -> bool:
     """Whether the passes pick out different gradients of one output."""
     start, end = first.event.time, second.event.time
-    is_read = any(start < read.time < end for read in first.run.all(GradientRead))
+    is_read = bool(first.run.between(GradientRead, start, end))
     return is_read or argument(first.event.site.node, 0, "gradient") not in (
         None,
         first.event.loss.node,

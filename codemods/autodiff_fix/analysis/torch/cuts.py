@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection, Iterable
 
+from autodiff_fix.analysis.call_sites import is_called_only_in_sight
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms
 from autodiff_fix.analysis.syntax import Site, is_written
@@ -67,7 +68,7 @@ def can_detach(facts: Facts, site: Site, is_spare: Callable[[Node], bool]) -> bo
         for each in passes_through(facts).get(node, ())
         for frame in each.event.context.frame.stack()
     )
-    return runs_pass or facts.is_called_only_in_sight(scope)
+    return runs_pass or is_called_only_in_sight(facts, scope)
 
 
 def not_needed(

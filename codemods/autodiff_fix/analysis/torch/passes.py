@@ -6,17 +6,19 @@ A pass owns the weights whose optimizer steps after it, with no zeroing in betwe
 from __future__ import annotations
 
 import ast
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 from autodiff_fix.analysis.conditions import NEVER, Guard
 from autodiff_fix.analysis.context import call_path, loop_between
-from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Run, Step, Zero
+from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step, Zero
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, upstream, wholes
+from autodiff_fix.analysis.runs import Run, grouped
 from autodiff_fix.analysis.torch.adversaries import adversaries_in
 from autodiff_fix.analysis.torch.weights import Weights, unknown_optimizers, weights_of
 from autodiff_fix.analysis.values import Model, Node, Op, Optimizer, Thing, by_time
@@ -101,12 +103,23 @@ def passes_of(facts: Facts) -> list[Pass]:
 
 
 @derived
+def passes_by_run(facts: Facts) -> dict[Run, list[Pass]]:
+    return grouped(passes_of(facts), lambda each: [each.run])
+
+
+@derived
+def passes_by_holder(facts: Facts) -> dict[Thing, list[Pass]]:
+    return grouped(passes_of(facts), lambda each: each.holders)
+
+
+def passes_between(facts: Facts, run: Run, start: float, end: float) -> list[Pass]:
+    passes, time = passes_by_run(facts)[run], attrgetter("event.time")
+    return passes[bisect_right(passes, start, key=time) : bisect_left(passes, end, key=time)]
+
+
+@derived
 def passes_through(facts: Facts) -> dict[Node, list[Pass]]:
-    index: dict[Node, list[Pass]] = defaultdict(list)
-    for each in passes_of(facts):
-        for node in each.reach:
-            index[node].append(each)
-    return dict(index)
+    return grouped(passes_of(facts), lambda each: each.reach)
 
 
 def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: Backward) -> Pass:
@@ -216,17 +229,17 @@ def _nearest_optimizer(run: Run, this: Pass, candidates: list[Thing]) -> Thing |
     zeroed = [z.subject for z in _zeroed_before(run, this) if z.subject in candidates]
     if len(zeroed) == 1:
         return zeroed[0]
-    step = next((each for each in run.all(Step) if each.time > this.event.time), None)
+    steps = run.all(Step)
+    index = bisect_right(steps, this.event.time, key=by_time)
+    step = steps[index] if index < len(steps) else None
     return step.optimizer if step and step.optimizer in candidates else None
 
 
 def _zeroed_before(run: Run, this: Pass) -> list[Zero]:
     """The last group of zeroings before the pass."""
-    zeros = [zero for zero in run.all(Zero) if zero.time < this.event.time]
-    if not zeros:
-        return []
-    start = max((each.time for each in run.all(Backward) if each.time < zeros[-1].time), default=0)
-    return [zero for zero in zeros if zero.time > start]
+    last = run.last_before(Zero, this.event.time)
+    earlier = run.last_before(Backward, last.time) if last else None
+    return list(run.between(Zero, earlier.time if earlier else 0, this.event.time))
 
 
 def _settle_ownership(facts: Facts, weights: Weights, run: Run, passes: list[Pass]) -> None:
@@ -311,7 +324,7 @@ def _stepped_earlier_in_round(this: Pass, step: Step) -> bool:
     loop = loop_between(this.event, step)
     if loop is None:
         return False
-    others = (s for s in this.run.all(Step) if this.event.time < s.time < step.time)
+    others = this.run.between(Step, this.event.time, step.time)
     return any(
         s.optimizer is not step.optimizer and loop_between(this.event, s) is None for s in others
     )

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.events import Append, Escape, Step, Write
-from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.facts import Facts, derived, derived_for
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import Site, is_true
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
-from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
+from autodiff_fix.analysis.torch.passes import Pass, passes_by_run, passes_of, passes_through
 from autodiff_fix.analysis.torch.unseen import has_unseen_pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Op, Scope, Value, nodes_in
+from autodiff_fix.analysis.values import NONE, Node, Op, Scope, Value, nodes_in
 from autodiff_fix.frameworks import hints
 
 
@@ -60,31 +62,40 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
     if event.creates_graph is not False or not saved or has_unseen_pass(facts, run):
         return True
 
-    def holds_graph(*values: Value | None) -> bool:
-        nodes = (node for value in values if value for node in nodes_in(value))
-        return not saved.isdisjoint(upstream(nodes, is_uncut))
-
-    through = passes_through(facts)
-    for escape in run.all(Escape):
-        is_forward = any(node in through for node in facts.nodes_at[escape.site.node])
-        if (
-            not is_forward
-            and not hints.suggests_logging(escape.callee)
-            and holds_graph(*escape.values)
-        ):
-            return True
-    is_stepped = any(step.time > event.time for step in run.all(Step))
+    if not saved.isdisjoint(_handed_on(facts, run)):
+        return True
+    is_stepped = any(step.time > event.time for step in run.all(Step)[-1:])
     if not (is_stepped or is_explained) and any(map(_may_bring_a_graph, this.reach)):
         return True
     if any(_hides_state(facts, node) for node in saved):
         return True
-    if not run.is_open:
-        return False
+    # After a step, the graph is of little use to a caller.
+    is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
+    return run.is_open and is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
+
+
+@derived_for
+def _handed_on(facts: Facts, run: Run) -> set[Node]:
+    """The graphs that go to unseen code, other than a logger or a part of a forward pass."""
+    through = passes_through(facts)
+    return _graphs_in(
+        value
+        for escape in run.all(Escape)
+        if not hints.suggests_logging(escape.callee)
+        and not any(node in through for node in facts.nodes_at[escape.site.node])
+        for value in escape.values
+    )
+
+
+@derived_for
+def _left_to_caller(facts: Facts, run: Run) -> set[Node]:
     stores = (*run.all(Write), *run.all(Append))
     kept = [s.value for s in stores if not isinstance(s.owner, Scope) or s.owner.is_module]
-    has_other_passes = any(each.run is not run for each in passes_of(facts))
-    # After a step, the graph is of little use to a caller.
-    return (not (is_stepped or is_explained) or has_other_passes) and holds_graph(run.result, *kept)
+    return _graphs_in([run.result or NONE, *kept])
+
+
+def _graphs_in(values: Iterable[Value]) -> set[Node]:
+    return set(upstream((node for value in values for node in nodes_in(value)), is_uncut))
 
 
 def _may_bring_a_graph(node: Node) -> bool:

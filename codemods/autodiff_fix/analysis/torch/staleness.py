@@ -9,7 +9,7 @@ from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.events import Overwrite, Step
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import upstream
-from autodiff_fix.analysis.torch.passes import Pass, passes_of
+from autodiff_fix.analysis.torch.passes import Pass, passes_by_holder, passes_of
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Node, Op, Thing
 from autodiff_fix.frameworks import operations
@@ -93,4 +93,4 @@ def _is_certain(
 
 def _has_gradient(facts: Facts, holder: Thing, step: Step) -> bool:
     """A step with no gradient changes nothing."""
-    return any(holder in each.holders and each.event.time < step.time for each in passes_of(facts))
+    return any(each.event.time < step.time for each in passes_by_holder(facts).get(holder, ()))

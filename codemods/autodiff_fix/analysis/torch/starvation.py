@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.context import Loop, call_path, loop_between
-from autodiff_fix.analysis.events import Escape, GradientRead, Overwrite, Run, Step, Zero
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.events import Escape, GradientRead, Overwrite, Step, Zero
+from autodiff_fix.analysis.facts import Facts, derived, derived_for
 from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
-from autodiff_fix.analysis.torch.passes import Pass, passes_of, passes_through
+from autodiff_fix.analysis.runs import Run, between, grouped, last_before
+from autodiff_fix.analysis.torch.passes import (
+    Pass,
+    passes_between,
+    passes_by_holder,
+    passes_by_run,
+    passes_through,
+)
 from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, runs_with_unseen_zeroing
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing, by_time
@@ -59,24 +66,21 @@ Starvation = Severed | WrongNetwork | Wiped | NeverZeroed
 
 
 def starvations_in(facts: Facts) -> Iterator[Starvation]:
-    by_run: dict[Run, list[Pass]] = {}
-    for each in passes_of(facts):
-        by_run.setdefault(each.run, []).append(each)
-    for run, passes in by_run.items():
+    for run in passes_by_run(facts):
         if has_unseen_pass(facts, run):
             continue
         found: dict[object, list[Starvation | None]] = {}
         previous: dict[Thing, Step] = {}
         for step in run.all(Step):
             last = previous.get(step.optimizer)
-            since = [p for p in passes if (last.time if last else 0) < p.event.time < step.time]
+            since = passes_between(facts, run, (last or step.optimizer).time, step.time)
             since = [p for p in since if facts.conditions.compatible(p.event.guard, step.guard)]
             if since and not is_excused(since[-1].event, step):
                 found.setdefault(call_path(step), []).append(_starved(facts, step, since))
                 if last and (fault := _never_zeroed(facts, last, step, since)):
                     yield fault
             previous[step.optimizer] = step
-        yield from _never_zeroed_by_hand(facts, run, passes)
+        yield from _never_zeroed_by_hand(facts, run)
         yield from (faults[0] for faults in found.values() if faults[0] and all(faults))
 
 
@@ -100,11 +104,7 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
     if is_fed:
         return _wiped(facts, step, feeding) or _severed(facts, step, feeding[-1], whole=False)
     members = weights.families.members(optimizer)
-    sets_by_hand = any(weights.touches(optimizer, each.subject) for each in run.all(GradientRead))
-    sets_by_hand |= any(
-        not isinstance(z.subject, Optimizer) and "zero_grad" not in z.site.code
-        for z in run.all(Zero)
-    )
+    sets_by_hand = _assigns_gradients(facts, run) or optimizer in _probed(facts, run)
     if sets_by_hand or escapes(run, members, last.event.time, step.time):
         return None
     if any(_may_hide_weights(facts, node) for node in last.reach):
@@ -113,9 +113,7 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
         return severed
     # An `argmax` is at fault where the loss has no other weights, or these have no other loss.
     has_no_weights = all(getattr(each, "parents", ()) for each in last.holders)
-    is_never_fed = not run.is_open and not any(
-        is_trained(holder) for each in passes_of(facts) for holder in each.holders
-    )
+    is_never_fed = not run.is_open and optimizer not in _ever_fed(facts)
     if has_no_weights or is_never_fed:
         picked = _severed(facts, step, last, (*_BY_MISTAKE, Cut.DISCRETE), whole=True)
         if has_no_weights or (picked and picked.cuts[0].op in operations.PICKS):
@@ -128,10 +126,49 @@ def _starved(facts: Facts, step: Step, passes: list[Pass]) -> Starvation | None:
     is_known = (
         isinstance(optimizer, Optimizer) and optimizer.exact and not any(map(is_unknown, orphans))
     )
-    is_own_pass = not any(last.event.time < other.time < step.time for other in run.all(Step))
+    is_own_pass = not run.between(Step, last.event.time, step.time)
     if orphans and is_known and is_own_pass and not any(map(is_unknown, members)):
         return WrongNetwork(last, step, min(orphans, key=by_time))
     return None
+
+
+@derived_for
+def _assigns_gradients(facts: Facts, run: Run) -> bool:
+    return any(
+        not isinstance(zero.subject, Optimizer) and "zero_grad" not in zero.site.code
+        for zero in run.all(Zero)
+    )
+
+
+@derived_for
+def _probed(facts: Facts, run: Run) -> set[Thing]:
+    """The optimizers of the weights whose `.grad` is read."""
+    subjects = {each.subject for each in run.all(GradientRead)}
+    return {each for subject in subjects for each in weights_of(facts).optimizers_of(subject)}
+
+
+@derived
+def _ever_fed(facts: Facts) -> set[Thing]:
+    optimizers_of = weights_of(facts).optimizers_of
+    return {each for holder in passes_by_holder(facts) for each in optimizers_of(holder)}
+
+
+@derived_for
+def steps_by_optimizer(facts: Facts, run: Run) -> dict[Thing, list[Step]]:
+    return grouped(run.all(Step), lambda step: [step.optimizer])
+
+
+@derived_for
+def zeros_by_optimizer(facts: Facts, run: Run) -> dict[Thing | None, list[Zero]]:
+    """Under `None` are those of an unknown object, which may clear any gradient."""
+    weights = weights_of(facts)
+
+    def optimizers(zero: Zero) -> set[Thing | None]:
+        members = weights.families.members(zero.subject)
+        holding = (each for member in members for each in weights.optimizers_of(member))
+        return {zero.subject, *holding, *[None] * is_unknown(zero.subject)}
+
+    return grouped(run.all(Zero), optimizers)
 
 
 def _may_hide_weights(facts: Facts, node: Node) -> bool:
@@ -145,14 +182,8 @@ def _severed(
     facts: Facts, step: Step, this: Pass, mistakes: tuple[Cut, ...] = _BY_MISTAKE, *, whole: bool
 ) -> Severed | None:
     weights = weights_of(facts)
-    start = max(
-        (
-            s.time
-            for s in this.run.all(Step)
-            if s.optimizer is step.optimizer and s.time < step.time
-        ),
-        default=0,
-    )
+    previous = last_before(steps_by_optimizer(facts, this.run)[step.optimizer], step.time)
+    start = previous.time if previous else 0
 
     def is_trained(node: Node) -> bool:
         holder = node.holder
@@ -201,9 +232,7 @@ def _without_deliberate(
 
 def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
     """Whether a value with a graph was made a number or a new tensor, and trains nothing."""
-    if term.cut not in (Cut.REWRAP, Cut.HOST) or any(
-        r.subject is term for r in this.run.all(GradientRead)
-    ):
+    if term.cut not in (Cut.REWRAP, Cut.HOST) or this.run.about(GradientRead, term):
         return False
     through, weights = passes_through(facts), weights_of(facts)
     originals = [
@@ -231,13 +260,9 @@ def _wiped(facts: Facts, step: Step, feeding: list[Pass]) -> Wiped | None:
     is_sure = facts.conditions.implies(step.guard, zero.guard) and getattr(
         zero.subject, "exact", True
     )
-    later = [
-        p for p in passes_of(facts) if p.run is last.run and zero.time < p.event.time < step.time
-    ]
-    refills = any(
-        zero.time < z.time < step.time and "zero_grad" not in z.site.code
-        for z in last.run.all(Zero)
-    )
+    later = passes_between(facts, last.run, zero.time, step.time)
+    others = last.run.between(Zero, zero.time, step.time)
+    refills = any("zero_grad" not in each.site.code for each in others)
     if (
         not is_sure
         or later
@@ -261,14 +286,14 @@ def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> N
     ]
     if not feeding or not happen_together(facts.conditions, last.guard, step.guard):
         return None
-    zeros = [z for z in run.all(Zero) if _may_zero(facts, z, optimizer)]
-    inside = [z for z in zeros if z.context.round_of(loop) is not None]
+    own, unknown = (zeros_by_optimizer(facts, run).get(key, []) for key in (optimizer, None))
+    inside = [z for some in (own, unknown) for z in between(some, loop.started, loop.ended + 1)]
     trained = {h for each in feeding for h in each.holders if optimizer in weights.optimizers_of(h)}
     if inside and not any(_is_left_out(facts, holder, inside) for holder in trained):
         return None
-    zeros = [each for each in zeros if each not in inside]
+    zero = next((each for each in chain(own, unknown) if each not in inside), None)
     related = weights.families.members(optimizer) | weights.guessed.get(optimizer, set())
-    unseen = [e for e in run.all(Escape) if e.context.round_of(loop) is not None]
+    unseen = run.during(Escape, loop)
     if any("zero" in each.callee or "grad" in each.callee for each in unseen) or escapes(
         run, related, last.time, step.time
     ):
@@ -277,10 +302,10 @@ def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> N
     if (
         not isinstance(optimizer, Optimizer)
         and getattr(optimizer, "op", "") != Op.UNDEFINED
-        and not zeros
+        and zero is None
     ):
         return None
-    return NeverZeroed(feeding[0], step, loop, zeros[0] if zeros else None)
+    return NeverZeroed(feeding[0], step, loop, zero)
 
 
 def _is_left_out(facts: Facts, holder: Thing, zeros: list[Zero]) -> bool:
@@ -292,14 +317,6 @@ def _is_left_out(facts: Facts, holder: Thing, zeros: list[Zero]) -> bool:
         or not getattr(zero.subject, "exact", True)
         for zero in zeros
     )
-
-
-def _may_zero(facts: Facts, zero: Zero, optimizer: Thing) -> bool:
-    weights = weights_of(facts)
-    if zero.subject is optimizer or is_unknown(zero.subject):
-        return True
-    members = weights.families.members(zero.subject)
-    return any(optimizer in weights.optimizers_of(member) for member in members)
 
 
 def _survives(facts: Facts, this: Pass, holder: Thing, step: Step) -> bool:
@@ -314,7 +331,7 @@ def _survives(facts: Facts, this: Pass, holder: Thing, step: Step) -> bool:
     )
 
 
-def _never_zeroed_by_hand(facts: Facts, run: Run, passes: list[Pass]) -> Iterator[NeverZeroed]:
+def _never_zeroed_by_hand(facts: Facts, run: Run) -> Iterator[NeverZeroed]:
     weights = weights_of(facts)
     previous: dict[object, Overwrite] = {}
     for update in (
@@ -327,12 +344,9 @@ def _never_zeroed_by_hand(facts: Facts, run: Run, passes: list[Pass]) -> Iterato
         loop = loop_between(last, update) if last else None
         if last is None or loop is None or ".grad" not in update.site.statement.code:
             continue
-        between = [
-            p
-            for p in passes
-            if last.time < p.event.time < update.time and not p.event.returns_gradients
-        ]
-        feeding = [p for p in between if any(weights.touches(update.subject, h) for h in p.holders)]
+        since = passes_between(facts, run, last.time, update.time)
+        since = [each for each in since if not each.event.returns_gradients]
+        feeding = [p for p in since if any(weights.touches(update.subject, h) for h in p.holders)]
         is_sure = feeding and happen_together(facts.conditions, last.guard, update.guard)
         if is_sure and not escapes(
             run, weights.families.members(update.subject), last.time, update.time

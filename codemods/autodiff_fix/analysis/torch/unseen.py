@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterable
 
 from autodiff_fix.analysis.context import call_path
-from autodiff_fix.analysis.events import Backward, Escape, Run
+from autodiff_fix.analysis.events import Backward, Escape
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.values import Thing, contents, identity
+from autodiff_fix.analysis.runs import Run, between
+from autodiff_fix.analysis.values import Thing
 from autodiff_fix.frameworks import hints
 
 _ZEROING = re.compile(r"zero_grad|\.grad\b")
@@ -43,12 +44,10 @@ def has_unseen_pass(facts: Facts, run: Run) -> bool:
     return run in _runs_with_unseen_passes(facts)
 
 
-def escapes(run: Run, things: Iterable[Thing], start: int = 0, end: int | None = None) -> bool:
+def escapes(run: Run, things: Iterable[Thing], start: int, end: int) -> bool:
     """Whether one of the things goes to unseen code, other than a logger, in that time."""
-    wanted = set(things)
     return any(
-        start < escape.time < (end or escape.time + 1)
-        and not hints.suggests_logging(escape.callee)
-        and any(identity(each) in wanted for value in escape.values for each in contents(value))
-        for escape in run.all(Escape)
+        not hints.suggests_logging(escape.callee)
+        for thing in things
+        for escape in between(run.holding(Escape, thing), start, end)
     )

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from functools import cached_property
 
 from autodiff_fix.analysis.conditions import NEVER
-from autodiff_fix.analysis.events import Backward, Eval, Freeze, Run, Step, TreatedAsModel, Zero
+from autodiff_fix.analysis.events import Backward, Eval, Freeze, Step, TreatedAsModel, Zero
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import Families, is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import last_name
 from autodiff_fix.analysis.values import Instance, Layer, Node, Op, Optimizer, Thing, by_time
 from autodiff_fix.frameworks import hints
@@ -174,15 +175,22 @@ class Weights:
 
     def names_of(self, holder: Thing) -> list[str]:
         """What the holder, and the models of the project that it is a part of, are called by."""
-        frames = (frame for run in self._facts.runs for frame in run.frames)
-        return [self.name_of(holder)] + [
-            last_name(frame.call.node)
-            for frame in frames
-            if frame.call
-            and isinstance(frame.receiver, Instance)
-            and frame.receiver.is_network
-            and self.families.covers(frame.receiver, holder)
-        ]
+        outer = (name for whole in wholes(holder) for name in self._names_of_wholes.get(whole, ()))
+        return [self.name_of(holder), *outer]
+
+    @cached_property
+    def _names_of_wholes(self) -> dict[Thing, set[str]]:
+        calls = {
+            (frame.receiver, last_name(frame.call.node))
+            for run in self._facts.runs
+            for frame in run.frames
+            if frame.call and isinstance(frame.receiver, Instance) and frame.receiver.is_network
+        }
+        names: dict[Thing, set[str]] = defaultdict(set)
+        for model, name in calls:
+            for member in self.families.members(model):
+                names[member].add(name)
+        return names
 
     def name_of(self, holder: Thing) -> str:
         return self._applied_as.get(holder) or getattr(holder, "name", "") or holder.site.text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 
+from autodiff_fix.analysis.call_sites import relatives_of
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.events import Access, Read
 from autodiff_fix.analysis.facts import Facts
@@ -18,7 +19,7 @@ from autodiff_fix.analysis.syntax import (
 )
 from autodiff_fix.analysis.tensorflow.baking import Baked
 from autodiff_fix.analysis.tensorflow.creation import builds_after_first_call
-from autodiff_fix.analysis.tensorflow.leaks import slot_key
+from autodiff_fix.analysis.tensorflow.leaks import accesses_like
 from autodiff_fix.analysis.values import Const, Kind, Node, Value, options_of
 from autodiff_fix.changes import AddParameter, Change, Replace, SetArgument
 from autodiff_fix.findings import Fix, Safety
@@ -34,8 +35,7 @@ from autodiff_fix.rules.repairs.naming import unused_name
 
 
 def argument_fix(facts: Facts, baked: Baked) -> Fix | None:
-    key = slot_key(baked.change)
-    accesses = [each for each in facts.accesses(baked.change.name) if slot_key(each) == key]
+    accesses = accesses_like(facts, baked.change)
     traced = [each for each in accesses if each.context.trace]
     readers: dict[Site, list[Access]] = defaultdict(list)
     try:
@@ -80,7 +80,7 @@ def _passing(facts: Facts, reads: list[Access]) -> list[Change]:
     if function is None or not isinstance(function.node, Definition) or function.wrapped:
         raise NoFix
     require(is_path(read.node) and all(each.site.code == read.code for each in reads))
-    require(not facts.relatives_of(function))
+    require(not relatives_of(facts, function))
     home, (root,) = function.site, names_read(read.node)
     changes: list[Change] = []
     if isinstance(read.node, ast.Name):

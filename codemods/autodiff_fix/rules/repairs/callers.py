@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from autodiff_fix.analysis.call_sites import calls_of
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site, is_path, last_name
@@ -26,7 +27,7 @@ def calls_of_traced(facts: Facts, trace: Trace, functions: Sequence[Function]) -
     traced, function = trace.traced, functions[0]
     require(not facts.unreadable_callers and traced not in escaped_functions(facts))
     aliases = map(last_name, getattr(traced.site.statement.node, "targets", ()))
-    calls = facts.calls_of(functions, aliases)
+    calls = calls_of(facts, functions, aliases)
     if calls is None:
         raise NoFix
     # Python and Keras call some methods without naming them.

@@ -17,7 +17,7 @@ from autodiff_fix.analysis.syntax import (
 )
 from autodiff_fix.analysis.tensorflow.forgetting import Forgotten
 from autodiff_fix.analysis.tensorflow.tapes import Life
-from autodiff_fix.analysis.values import Node, Op, Value, contents, identity
+from autodiff_fix.analysis.values import Node, Op, Value, by_time, contents, identity
 from autodiff_fix.changes import Change, Insert, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs import tapes
@@ -143,11 +143,7 @@ def _layout(found: Forgotten) -> tuple[Site, Site] | None:
             isinstance(each.node, ast.Call) for each in (query.sources_site or entry).walk()
         )
     )
-    updates = any(
-        each.context.round_of(loop) is not None
-        for each in life.run.all(Overwrite)
-        if _is_read_by_tape(life, each)
-    )
+    updates = any(_is_read_by_tape(life, each) for each in life.run.during(Overwrite, loop))
     has_plain_watches = all(
         w.context.frame is frame and isinstance(w.site.parent.node, ast.Expr) for w in life.watches
     )
@@ -174,7 +170,7 @@ def _is_read_by_tape(life: Life, update: Overwrite) -> bool:
     subject = update.subject
     if not isinstance(subject, Node) or not subject.is_leaf:
         return True
-    return any(node.origin is subject and life.has_recorded(node) for node in life.run.nodes)
+    return any(map(life.has_recorded, (subject, *life.run.users_of(subject))))
 
 
 def _intermediates(found: Forgotten) -> list[str] | None:
@@ -195,8 +191,14 @@ def _intermediates(found: Forgotten) -> list[str] | None:
 def _set_up_values(found: Forgotten) -> list[tuple[str, Value]]:
     """What the loop can name of the set-up: variables first, then their attributes and entries."""
     life, frame = found.life, found.query.context.frame
+    start = min(life.tape.time, *(node.origin.time for node in found.intermediates))
+    since = life.run.between(Write, start, found.query.time)
+    held = (w for node in found.intermediates for w in life.run.holding(Write, node.origin))
+    owners = (w for each in held for w in life.run.holding(Write, each.owner))
     writes = [
-        w for w in life.run.all(Write) if w.time < found.query.time and w.context.frame is frame
+        w
+        for w in sorted({*since, *owners}, key=by_time)
+        if w.time < found.query.time and w.context.frame is frame
     ]
     loops = {each.loop for each in found.query.context.rounds[len(life.tape.context.rounds) :]}
     level = [
@@ -205,7 +207,7 @@ def _set_up_values(found: Forgotten) -> list[tuple[str, Value]]:
         if is_path(write.site.node) and loops.isdisjoint(each.loop for each in write.context.rounds)
     ]
     level += [(name, value) for name, value in frame.arguments.items() if value is frame.receiver]
-    return level + parts_of(level)
+    return [*level, *parts_of(level)]
 
 
 def _uses_all(found: Forgotten) -> bool:
@@ -220,7 +222,6 @@ def _uses_all(found: Forgotten) -> bool:
     }
     is_straight = all(
         life.conditions.implies(query.guard, n.guard)
-        for n in life.run.nodes
-        if found.since.time < n.time < query.time
+        for n in life.run.nodes_between(found.since.time, query.time)
     )
     return is_straight and uses >= {node.origin for node in found.intermediates}

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass, field
 
+from autodiff_fix.analysis.call_sites import relatives_of
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.events import Access, Append, Read
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.facts import Facts, derived, derived_for
+from autodiff_fix.analysis.runs import grouped
 from autodiff_fix.analysis.syntax import (
     Definition,
     Site,
@@ -18,7 +20,7 @@ from autodiff_fix.analysis.syntax import (
     parameters,
 )
 from autodiff_fix.analysis.tensorflow.leaks import Slot
-from autodiff_fix.analysis.values import Function, Instance, Scope
+from autodiff_fix.analysis.values import Function, Instance, Scope, Value
 from autodiff_fix.rules.repairs.callers import calls_of_traced, receiver_of, require
 from autodiff_fix.rules.repairs.naming import unused_name
 
@@ -151,14 +153,7 @@ def _take_part(traced: Party, channel: Channel) -> None:
         traced.gives.append(channel)
         traced.locals[channel] = unused_name(channel.name, home, traced.locals.values())
         return
-    everywhere = (
-        home.file.attributes(channel.name)
-        if channel.is_attribute
-        else home.file.names(channel.name)
-    )
-    mentions = sorted(
-        (each for each in everywhere if each.is_inside(home)), key=lambda each: each.position
-    )
+    mentions = home.attributes(channel.name) if channel.is_attribute else home.names(channel.name)
     require(all(each.scope == home for each in mentions))
     if channel.is_attribute:
         own = parameters(traced.function.node)[0]
@@ -208,18 +203,20 @@ def _drop_scratch(facts: Facts, channel: Channel, functions: list[Party]) -> Non
 
 def _has_eager_readers(facts: Facts, channel: Channel, functions: list[Party]) -> bool:
     inside = {site for each in functions for site in each.mentions.get(channel, ())}
-    mentions = facts.mentions(channel.name)
-    others = [
-        m
-        for m in mentions
-        if m not in inside and isinstance(m.node, ast.Attribute) == channel.is_attribute
-    ]
-    return any(not is_written(each.node) for each in others)
+    return any(
+        each not in inside and isinstance(each.node, ast.Attribute) == channel.is_attribute
+        for each in _reads_of(facts, channel.name)
+    )
+
+
+@derived_for
+def _reads_of(facts: Facts, name: str) -> list[Site]:
+    return [each for each in facts.mentions(name) if not is_written(each.node)]
 
 
 def _find_callers(facts: Facts, traced: Party) -> None:
     require(not (traced.takes and "input_signature" in traced.trace.traced.options))
-    traced.overrides = facts.relatives_of(traced.function)
+    traced.overrides = relatives_of(facts, traced.function)
     require(not (traced.overrides and traced.gives))
     traced.calls = calls_of_traced(facts, traced.trace, [traced.function, *traced.overrides])
     require(not any(has_unpacking(call.node) for call in traced.calls if traced.takes))
@@ -286,8 +283,14 @@ def _is_left_by_helper(channel: Channel, trace: Trace) -> bool:
 
 def _is_read_while_tracing(facts: Facts, put: Access) -> bool:
     """Whether traced code does more with the container than put the value in."""
+    return not all(_is_receiver(read, put.site) for read in _traced_reads(facts).get(put.owner, ()))
+
+
+@derived
+def _traced_reads(facts: Facts) -> dict[Value, set[Site]]:
     reads = (read for run in facts.runs for read in run.all(Read) if read.context.trace)
-    return any(read.value is put.owner and not _is_receiver(read.site, put.site) for read in reads)
+    by_value = grouped(reads, lambda read: [read.value])
+    return {value: {read.site for read in some} for value, some in by_value.items()}
 
 
 def _is_receiver(read: Site, put: Site) -> bool:

@@ -6,11 +6,12 @@ import ast
 from collections import defaultdict
 from dataclasses import dataclass
 
+from autodiff_fix.analysis.call_sites import calls_of
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Build, Escape, Run, Write
+from autodiff_fix.analysis.events import Build, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_unknown
-from autodiff_fix.analysis.interpreter.attributes import function_in
+from autodiff_fix.analysis.runs import Run, grouped, last_before
 from autodiff_fix.analysis.syntax import (
     Definition,
     File,
@@ -21,7 +22,8 @@ from autodiff_fix.analysis.syntax import (
     is_written,
     last_name,
 )
-from autodiff_fix.analysis.tensorflow.baking import Baked, baked_in
+from autodiff_fix.analysis.tensorflow.baking import Baked, baked_by
+from autodiff_fix.analysis.tensorflow.traces import escaped_functions, traces_by_site
 from autodiff_fix.analysis.values import (
     Const,
     Function,
@@ -33,6 +35,7 @@ from autodiff_fix.analysis.values import (
     Value,
     by_time,
     contents,
+    function_in,
     identity,
     options_of,
 )
@@ -98,15 +101,10 @@ def _undone(traced: Traced, function: Function) -> Change | None:
 
 def _calls(facts: Facts, traced: Traced, function: Function) -> list[_Call] | None:
     aliases = [last_name(each) for each in getattr(traced.site.statement.node, "targets", ())]
-    sites = facts.calls_of([function], aliases)
-    escapes = (value for run in facts.runs for each in run.all(Escape) for value in each.values)
-    if sites is None or any(traced in contents(value) for value in escapes):
+    sites = calls_of(facts, [function], aliases)
+    if sites is None or traced in escaped_functions(facts):
         return None
-    by_site: dict[Site, list[tuple[Run, Trace]]] = defaultdict(list)
-    for run in facts.runs:
-        for trace in run.traces:
-            if trace.traced.site == traced.site:
-                by_site[trace.site].append((run, trace))
+    by_site = grouped(traces_by_site(facts)[traced.site], lambda each: [each[1].site])
     if not by_site.keys() <= set(sites) or any(
         t.caller.trace for each in by_site.values() for _, t in each
     ):
@@ -157,7 +155,7 @@ def _varying(traces: list[Trace]) -> list[str]:
 
 
 def _replaced(facts: Facts, traced: Traced) -> list[Baked]:
-    return [e for e in baked_in(facts) if e.is_object and e.trace.outermost.traced is traced]
+    return [each for each in baked_by(facts, traced) if each.is_object]
 
 
 def _closed_over(facts: Facts, traced: Traced) -> tuple[str, ...] | None:
@@ -183,20 +181,15 @@ def _is_repeatable(expression: ast.expr) -> bool:
 def _helpers(facts: Facts, traced: Traced) -> list[Change] | None:
     """Undecorates the traced helpers in which the models and optimizers make their variables."""
     inner: dict[Site, Traced] = {}
-    for run in facts.runs:
-        for build in run.all(Build):
-            nesting = list(build.context.trace.nesting()) if build.context.trace else []
-            if nesting and nesting[-1].traced.site == traced.site:
-                inner |= {
-                    each.traced.site: each.traced for each in nesting[:-1] if each.receiver is None
-                }
+    for run, trace in traces_by_site(facts)[traced.site]:
+        for build in run.during(Build, trace) if trace.caller.trace is None else ():
+            nesting = list(build.context.trace.nesting())[:-1] if build.context.trace else []
+            inner |= {each.traced.site: each.traced for each in nesting if each.receiver is None}
     changes = []
     for site, helper in inner.items():
         function = function_in(helper)
         undone = _undone(helper, function) if function else None
-        is_nested = all(
-            t.caller.trace for run in facts.runs for t in run.traces if t.traced.site == site
-        )
+        is_nested = all(each.caller.trace for _, each in traces_by_site(facts)[site])
         if (
             not isinstance(undone, RemoveDecorator)
             or not is_nested
@@ -283,10 +276,8 @@ def _anchor(call: _Call, function: Function) -> Site | None:
     anchors = set()
     for trace in call.traces:
         scope = trace.caller.frame.scope
-        writes = [w for w in call.run.all(Write) if w.owner is scope and w.time < trace.started]
-        latest = [
-            next((w for w in reversed(writes) if w.name == name), None) for name in call.subjects
-        ]
+        writes = (call.run.at(Write, scope, name) for name in call.subjects)
+        latest = [last_before(each, trace.started) for each in writes]
         if None in latest or not is_path(call.site.child("func").node):
             return None
         known = [each for each in latest if each]
@@ -349,7 +340,7 @@ def _at_top_level(code: str, call: Site, function: Function) -> Insert:
 
 
 def _is_always_wrapped_again(facts: Facts, traced: Traced) -> bool:
-    own = (each for run in facts.runs for each in run.traces if each.traced is traced)
+    own = (each for _, each in traces_by_site(facts)[traced.site] if each.traced is traced)
     return not traced.options and all(
         t.caller.trace and t.caller.trace.traced.target is traced for t in own
     )

@@ -7,9 +7,10 @@ import builtins
 import keyword
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from itertools import dropwhile, takewhile
 
+from autodiff_fix.analysis.bindings import variable_in
 from autodiff_fix.analysis.context import Frame
 from autodiff_fix.analysis.syntax import File, Site, parameters
 from autodiff_fix.analysis.values import Instance, Scope, Table, Thing, Value, identity
@@ -32,15 +33,20 @@ def unused_name(wanted: str, where: Site, taken: Collection[str] = ()) -> str:
         if name in taken or name in own or keyword.iskeyword(name) or hasattr(builtins, name):
             return True
         if isinstance(scope.node, ast.Module):
-            named = where.file.names(name)
-            return name in where.file.defined_names or any(not e.scope.binds(name) for e in named)
-        return any(site.is_inside(scope) for site in where.file.names(name))
+            return name in where.file.defined_names or bool(variable_in(scope, name).mentions)
+        return bool(scope.names(name))
 
     name, number = wanted, 1
     while is_used(name):
         number += 1
         name = f"{wanted}_{number}"
     return name
+
+
+def assigned_name(value: Site) -> str:
+    """The plain variable that the expression is assigned to, or an empty string."""
+    targets = getattr(value.parent.node, "targets", ())
+    return getattr(targets[0], "id", "") if targets else ""
 
 
 def snake_case(name: str) -> str:
@@ -91,27 +97,32 @@ def _import(file: File, code: str, *, is_standard: bool) -> Insert:
 
 def path_to(target: Thing, frame: Frame) -> str | None:
     """An expression that gives the object in that frame, such as `self.model`."""
-    level: list[tuple[str, Value]] = []
-    scope: Scope | None = frame.scope
-    while scope is not None:
-        level += [(n, v) for n, v in scope.cells.items() if all(n != seen for seen, _ in level)]
-        scope = scope.parent
-    for _ in range(_PATH_DEPTH):
-        for path, value in level:
-            if identity(value) is target:
-                return path
-        level = parts_of(level)
+    for depth in range(_PATH_DEPTH):
+        level: Iterable[tuple[str, Value]] = _variables_of(frame)
+        for _ in range(depth):
+            level = parts_of(level)
+        if path := next((path for path, value in level if identity(value) is target), None):
+            return path
     return None
 
 
-def parts_of(named: list[tuple[str, Value]]) -> list[tuple[str, Value]]:
+def _variables_of(frame: Frame) -> Iterator[tuple[str, Value]]:
+    inner: list[Scope] = []
+    scope: Scope | None = frame.scope
+    while scope is not None:
+        yield from (e for e in scope.cells.items() if not any(e[0] in s.cells for s in inner))
+        inner.append(scope)
+        scope = scope.parent
+
+
+def parts_of(named: Iterable[tuple[str, Value]]) -> Iterator[tuple[str, Value]]:
     """The attributes and entries of the values, each with the expression that gives it."""
-    return [
+    return (
         (f"{path}[{name}]" if isinstance(value, Table) else f"{path}.{name}", inner)
         for path, value in named
         if isinstance(value, Instance | Table)
         for name, inner in value.cells.items()
-    ]
+    )
 
 
 def listed(names: Collection[str]) -> str:

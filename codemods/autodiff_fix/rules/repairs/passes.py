@@ -13,7 +13,7 @@ from autodiff_fix.analysis.torch.carrying import carried_by
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy
 from autodiff_fix.analysis.torch.passes import Pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Op, Thing
+from autodiff_fix.analysis.values import Node, Op, Thing, by_time
 from autodiff_fix.changes import Detach
 from autodiff_fix.findings import Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs.naming import listed
@@ -77,10 +77,11 @@ def sharing_notes(
 def eval_remark(facts: Facts, conflict: Conflict) -> str:
     weights = weights_of(facts)
     holders = [holder for node in conflict.shared if (holder := weights.holder_of(node))]
-    for call in conflict.second.run.all(Eval):
-        if call.time < conflict.second.event.time and any(
-            weights.touches(call.subject, h) for h in holders
-        ):
+    run = conflict.second.run
+    for call in run.between(
+        Eval, min(map(by_time, holders), default=0), conflict.second.event.time
+    ):
+        if any(weights.touches(call.subject, each) for each in holders):
             return (
                 f" `{call.site.text}` does not stop gradients; "
                 "it only switches layers such as dropout."

@@ -63,12 +63,8 @@ def _inputs_are_unchanged(
     renewed: set[str] = set()
     for statement in statements:
         inputs = names_read(statement.node) - renewed
-        for write in this.run.all(Write):
-            if (
-                write.owner is frame.scope
-                and made_at[statement] < write.time < until
-                and write.name in inputs
-            ):
+        for write in this.run.between(Write, made_at[statement], until):
+            if write.owner is frame.scope and write.name in inputs:
                 return False
         renewed |= names_written(statement.node)
     return True
@@ -80,7 +76,7 @@ def _can_move(statements: list[Site], anchor: Site) -> bool:
         return False
     written = {name for each in statements for name in names_written(each.node)}
     moved = {each.node for each in statements}
-    between = [s for s in block if statements[0].line < s.lineno < anchor.line and s not in moved]
+    between = [s for s in block[statements[0].index : anchor.index] if s not in moved]
     is_plain = all(
         isinstance(t, ast.Name | ast.Tuple)
         for s in statements

@@ -7,12 +7,18 @@ from itertools import takewhile
 from typing import cast
 
 from autodiff_fix.analysis.context import call_path
-from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step, Zero
+from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
-from autodiff_fix.analysis.torch.passes import passes_of, passes_through
-from autodiff_fix.analysis.torch.starvation import NeverZeroed, Severed, Wiped
+from autodiff_fix.analysis.torch.passes import passes_by_holder, passes_through
+from autodiff_fix.analysis.torch.starvation import (
+    NeverZeroed,
+    Severed,
+    Wiped,
+    steps_by_optimizer,
+    zeros_by_optimizer,
+)
 from autodiff_fix.analysis.torch.unseen import has_unseen_pass
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Kind, Node, Op, Optimizer, Thing
@@ -162,7 +168,7 @@ def _is_only_purpose(facts: Facts, fault: Severed) -> bool:
         fault.is_whole
         and all(weights.optimizers_of(each) == [fault.step.optimizer] for each in holders)
         and not any(node.saves and node in through and weights.is_live(node) for node in behind)
-        and not any(since < each.time < this.event.time for each in this.run.all(Overwrite))
+        and not this.run.between(Overwrite, since, this.event.time)
         and not this.owned - this.unsure
     )
 
@@ -172,10 +178,11 @@ def reordering_fix(fault: Wiped) -> Fix | None:
     backward = fault.backward.event.site.statement
     if not isinstance(zero.node, ast.Expr) or step.node not in zero.block:
         return None
+    run, rounds = fault.backward.run, fault.zero.context.rounds
     passes = [
         each
-        for each in fault.backward.run.all(Backward)
-        if each.context.rounds[: len(fault.zero.context.rounds)] == fault.zero.context.rounds
+        for each in (run.during(Backward, rounds[-1].loop) if rounds else run.all(Backward))
+        if each.context.rounds[: len(rounds)] == rounds
     ]
     if backward.node in zero.block and len(passes) == 1:
         move = Move(zero.span, Side.BEFORE, backward.span)
@@ -205,13 +212,13 @@ def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix | None:
 
 def _has_one_place_to_zero(facts: Facts, fault: NeverZeroed, optimizer: Thing) -> bool:
     """With a zeroing in an outer loop, it may be the step that is misplaced."""
-    run = fault.backward.run
+    run, holders = fault.backward.run, fault.backward.holders
+    passes = (each.event for holder in holders for each in passes_by_holder(facts)[holder])
     return (
-        not any(weights_of(facts).touches(optimizer, z.subject) for z in run.all(Zero))
-        and fault.zero is None
-        and len({call_path(each.event) for each in passes_of(facts)}) == 1
+        isinstance(optimizer, Optimizer)
+        and zeros_by_optimizer(facts, run).keys().isdisjoint((optimizer, None))
         and not (run.all(GradientRead) or has_unseen_pass(facts, run))
-        and isinstance(optimizer, Optimizer)
-        and all(len(weights_of(facts).optimizers_of(h)) <= 1 for h in fault.backward.holders)
-        and len({call_path(each) for each in run.all(Step) if each.optimizer is optimizer}) == 1
+        and all(len(weights_of(facts).optimizers_of(each)) <= 1 for each in holders)
+        and len(set(map(call_path, passes))) == 1
+        and len(set(map(call_path, steps_by_optimizer(facts, run)[optimizer]))) == 1
     )

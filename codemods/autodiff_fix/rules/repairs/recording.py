@@ -6,7 +6,7 @@ import ast
 
 from autodiff_fix.analysis.context import site_in
 from autodiff_fix.analysis.events import Write
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.syntax import Site, is_path, names_read, names_written
 from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in
 from autodiff_fix.analysis.values import Kind, Node, Op
@@ -65,8 +65,7 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
         return None
     if any(node.cut for node in gap.nodes):
         return None  # The block would not record it either.
-    siblings = [block.at(each) for each in block.block]
-    between = siblings[siblings.index(block) + 1 : siblings.index(asked)]
+    between = [block.at(each) for each in block.block[block.index + 1 : asked.index]]
     target = query.target_site
     is_inline = asked in statements
     if is_inline and (
@@ -124,11 +123,10 @@ def _applies_model(gap: Gap, statement: Site) -> bool:
     start, end = gap.life.enters[0].time, gap.query.time
     return any(
         node.op == Op.NETWORK
-        and start < node.time < end
         and node not in gap.nodes
         and (site := site_in(node, frame))
         and site.is_inside(statement)
-        for node in gap.life.run.nodes
+        for node in gap.life.run.nodes_between(start, end)
     )
 
 
@@ -168,7 +166,7 @@ def _can_be_overtaken(gap: Gap, block: Site, moved: list[Site]) -> bool:
     at_fault = {node.site for node in gap.nodes}
     others = (
         site_in(node, frame)
-        for node in gap.life.run.nodes
+        for node in gap.life.run.nodes_between(gap.nodes[0].time, gap.life.enters[0].time)
         if node.holder and node.saves and not node.cut and node.site not in at_fault
     )
     return not any(isinstance(each, ast.Call) for each in staying) and not any(
@@ -199,9 +197,8 @@ def _watching(gap: Gap, first: Site) -> Fix | None:
     for site in filter(None, sites):
         writes = [
             w
-            for w in life.run.all(Write)
-            if enter.time < w.time < gap.query.time
-            and w.context.frame is enter.context.frame
+            for w in life.run.between(Write, enter.time, gap.query.time)
+            if w.context.frame is enter.context.frame
             and w.name in names_read(site.node) | {getattr(site.node, "attr", "")}
         ]
         code = f"{life.stores[0].site.code}.watch({site.code})"
@@ -231,23 +228,27 @@ def _calling_the_model(facts: Facts, gap: Gap) -> Fix | None:
     if len(call.args) != 1 or {each.arg for each in call.keywords} - {"verbose", "batch_size"}:
         return None
     results = set(facts.nodes_at[call])
-    at_fault = {node for each in gaps_in(facts).values() for node in each.nodes}
     # An array has methods, and goes into functions, that a tensor does not.
     as_array = any(
         node.op != Op.USE
         and node.kind is Kind.ARRAY
         and node.op not in ("add", "sub", "mul", "div", "pow", "neg")
-        for node in gap.life.run.nodes
-        if any(parent.origin in results for _, parent in node.parents)
+        for result in results
+        for node in gap.life.run.users_of(result)
     )
     code = f"{site.at(call.func.value).code}({site.at(call.args[0]).code}, training=False)"
-    is_safe = results <= at_fault and not as_array
+    is_safe = results <= _at_fault(facts) and not as_array
     return Fix(
         f"call `{code}`, which gives a tensor",
         Safety.SAFE if is_safe else Safety.UNSAFE,
         (Replace(site.span, code),),
         True,
     )
+
+
+@derived
+def _at_fault(facts: Facts) -> set[Node]:
+    return {node for each in gaps_in(facts).values() for node in each.nodes}
 
 
 def _lists_filled(statement: Site) -> set[str]:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import ast
 import re
 
+from autodiff_fix.analysis.bindings import stores_of_attribute
+from autodiff_fix.analysis.call_sites import calls_of, relatives_of
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.interpreter.attributes import function_in
-from autodiff_fix.analysis.syntax import Site, is_written, parameters
-from autodiff_fix.analysis.tensorflow.baking import baked_in
-from autodiff_fix.analysis.values import Instance
+from autodiff_fix.analysis.syntax import Site, parameters
+from autodiff_fix.analysis.tensorflow.baking import baked_by
+from autodiff_fix.analysis.values import Instance, function_in
 from autodiff_fix.changes import Change, Insert, RemoveDecorator, Replace, Side, Span
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import Speller
@@ -21,21 +21,23 @@ def renewing_fix(facts: Facts, trace: Trace) -> Fix | None:
     method = function_in(traced)
     if method is None or not isinstance(owner, Instance) or owner.is_network or traced.options:
         return None
-    replaced = [each.change for each in baked_in(facts) if each.trace.outermost.traced is traced]
+    replaced = [each.change for each in baked_by(facts, traced)]
     is_plain = getattr(method.node, "decorator_list", None) == [traced.site.node]
     if (
         not is_plain
-        or facts.relatives_of(method)
+        or relatives_of(facts, method)
         or any(each.owner is not owner for each in replaced)
     ):
         return None
     plain, own = f"_{method.name}", parameters(method.node)[0]
-    stores = [m for each in replaced for m in facts.mentions(each.name) if _is_store(m)]
-    # The last store of each block, if the class itself makes them all.
-    last = {each.statement.parent: each.statement for each in sorted(stores, key=lambda s: s.span)}
+    named = [stores_of_attribute(facts, each.name) for each in replaced]
+    stores = (store for some in named for store in some)
     is_ours = all(s.code.startswith(f"{own}.") and s.is_inside(method.site.parent) for s in stores)
-    if not is_ours or facts.mentions(plain) or facts.calls_of([method]) is None:
+    if not is_ours or facts.mentions(plain) or calls_of(facts, [method]) is None:
         return None
+    # The last store of each block.
+    ordered = sorted((store for some in named for store in some), key=lambda each: each.span)
+    last = {each.statement.parent: each.statement for each in ordered}
     spell = Speller()
     code = f"{own}.{method.name} = {spell(method.file, 'tensorflow.function')}({own}.{plain})"
     changes: list[Change] = [
@@ -45,10 +47,6 @@ def renewing_fix(facts: Facts, trace: Trace) -> Fix | None:
     changes += [Insert(Side.AFTER, each.span, code) for each in last.values()]
     description = f"trace `{method.name}` anew wherever its model or optimizer is replaced"
     return Fix(description, Safety.SAFE, (*spell.imports, *changes), changes_results=True)
-
-
-def _is_store(mention: Site) -> bool:
-    return isinstance(mention.node, ast.Attribute) and is_written(mention.node)
 
 
 def _name_of(function: Site) -> Span:

@@ -82,7 +82,7 @@ def release(lives: list[Life]) -> list[Change]:
     last, variable = last_use(lives), lives[0].variable
     if last is None or variable is None:
         return []
-    following = last.block[last.index + 1 :]
+    following = last.block[last.index + 1 : last.index + 3]
     is_function_end = isinstance(last.parent.node, AnyFunction) and all(
         isinstance(each, ast.Return) for each in following
     )

@@ -107,7 +107,7 @@ def _instead_of_append(call: Site, local: str) -> tuple[str, list[Change]]:
     value = stored_by(call)
     later = [
         each
-        for each in call.file.names(value.code)
+        for each in call.scope.names(value.code)
         if each.scope == call.scope and each.line > call.line
     ]
     if isinstance(value.node, ast.Name) and not any(is_written(each.node) for each in later):
@@ -214,12 +214,7 @@ def _receiving(traced: Party, call: Site) -> list[Change]:
         owner = channel.slot.leaks[0].owner
         if isinstance(owner, Scope) and scope != owner.site:
             require(owner.is_module)
-            require(
-                not any(
-                    each.is_inside(scope) and each.line < call.line
-                    for each in call.file.names(holder)
-                )
-            )
+            require(not any(each.line < call.line for each in scope.names(holder)))
             changes.append(Insert(Side.BEFORE, statement.span, f"global {holder}"))
     if after:
         changes.append(Insert(Side.AFTER, statement.span, "\n".join(after)))

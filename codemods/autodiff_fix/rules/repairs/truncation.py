@@ -7,11 +7,12 @@ import ast
 from autodiff_fix.analysis.context import Frame, site_in
 from autodiff_fix.analysis.events import Access, Step, Write
 from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.runs import between, last_before
 from autodiff_fix.analysis.syntax import LOOPS, Site, is_path, names_written
 from autodiff_fix.analysis.torch.carrying import Carried
 from autodiff_fix.analysis.torch.conflicts import Conflict
 from autodiff_fix.analysis.torch.cuts import is_one_tensor
-from autodiff_fix.analysis.torch.passes import passes_of
+from autodiff_fix.analysis.torch.passes import passes_between
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import (
     NONE,
@@ -74,14 +75,13 @@ def _would_end_training(facts: Facts, conflict: Conflict, carried: Carried) -> b
     recent = [node for node in second.reach if node.context.round_of(carried.loop) == now]
     if not any(node.holder or (node.op == Op.USE and is_source(node.origin)) for node in recent):
         return True
+    writes = (second.run.at(Write, store.owner, store.name) for store in carried.stores)
+    starts = filter(None, (last_before(each, carried.loop.started + 1) for each in writes))
     return any(
-        write.owner is store.owner
-        and isinstance(write.value, Node)
-        and write.value.origin.site.statement == write.site.statement
-        and weights_of(facts).optimizers_of(write.value.origin)
-        for store in carried.stores
-        for write in facts.accesses(store.name)
-        if isinstance(write, Write)
+        isinstance(start.value, Node)
+        and start.value.origin.site.statement == start.site.statement
+        and weights_of(facts).optimizers_of(start.value.origin)
+        for start in starts
     )
 
 
@@ -105,7 +105,7 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
     shared = set(conflict.shared)
     passes = [
         each.event
-        for each in passes_of(facts)
+        for each in passes_between(facts, first.run, loop.started, loop.ended + 1)
         if each.event.context.round_of(loop) == this_round and not shared.isdisjoint(each.reach)
     ]
     happenings: list[Thing] = [*passes, *carried.stores]
@@ -124,7 +124,7 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
     is_stored = all(_is_stored_by(facts, conflict, store, last) for store in carried.stores)
     if not is_stored or isinstance(anchor.node, (ast.Return, *LOOPS)):
         return None
-    for step in first.run.all(Step):
+    for step in first.run.during(Step, loop):
         site = site_in(step, frame) if step.context.round_of(loop) == this_round else None
         later = site and site.statement
         if (
@@ -139,7 +139,8 @@ def _anchor(facts: Facts, conflict: Conflict, carried: Carried, frame: Frame) ->
 
 def _is_stored_by(facts: Facts, conflict: Conflict, store: Access, last: Thing) -> bool:
     """Whether that store, or the same one in an earlier round of an inner loop, has surely run."""
-    alike = (w for w in conflict.first.run.all(Write) if w.site == store.site)
+    assert conflict.loop is not None
+    alike = (w for w in conflict.first.run.during(Write, conflict.loop) if w.site == store.site)
     return any(
         each.time <= last.time and facts.conditions.implies(last.guard, each.guard)
         for each in (store, *alike)
@@ -192,14 +193,11 @@ def _restarting_fix(carried: Carried) -> Fix | None:
     if len(carried.stores) != 1 or not isinstance(loop.node, LOOPS):
         return None
     name, block = carried.stores[0].name, loop.block
-    earlier = [each for each in block[: block.index(loop.node)] if name in names_written(each)]
-    if (
-        not earlier
-        or not isinstance(earlier[-1], ast.Assign)
-        or names_written(earlier[-1]) != {name}
-    ):
+    above = (block[index] for index in reversed(range(loop.index)))
+    start = next((each for each in above if name in names_written(each)), None)
+    if not isinstance(start, ast.Assign) or names_written(start) != {name}:
         return None
-    move = Move(loop.at(earlier[-1]).span, Side.BEFORE, loop.at(loop.node.body[0]).span)
+    move = Move(loop.at(start).span, Side.BEFORE, loop.at(loop.node.body[0]).span)
     return Fix(
         f"start `{name}` afresh in each round, which also changes its value", Safety.UNSAFE, (move,)
     )
@@ -207,8 +205,6 @@ def _restarting_fix(carried: Carried) -> Fix | None:
 
 def _may_be_none(conflict: Conflict, store: Access) -> bool:
     """Whether the state may be reset to `None` between its store and the next round."""
-    return any(
-        write.owner is store.owner and write.name == store.name and NONE in contents(write.value)
-        for write in conflict.first.run.all(Write)
-        if store.time < write.time < conflict.second.event.time
-    )
+    writes = conflict.first.run.at(Write, store.owner, store.name)
+    later = between(writes, store.time, conflict.second.event.time)
+    return any(NONE in contents(write.value) for write in later)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Callable
 
 from autodiff_fix.analysis.events import Access, Read, Write
-from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.facts import Facts, derived, derived_for
+from autodiff_fix.analysis.runs import grouped
 from autodiff_fix.analysis.syntax import File, Site, is_path, is_written, last_name
 from autodiff_fix.analysis.tensorflow.baking import Baked
-from autodiff_fix.analysis.tensorflow.leaks import slot_key
+from autodiff_fix.analysis.tensorflow.leaks import accesses_like, slot_key
 from autodiff_fix.analysis.values import (
     Const,
     External,
@@ -22,6 +24,7 @@ from autodiff_fix.analysis.values import (
     Scope,
     Table,
     Thing,
+    Value,
     identity,
     options_of,
 )
@@ -40,10 +43,8 @@ _HANDLES_ATTRIBUTES = re.compile(
 def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     if not isinstance(baked.read, Read):
         return None
-    name, key = baked.change.name, slot_key(baked.change)
-    everything = facts.accesses(name)
-    own = [each for each in everything if slot_key(each) == key]
-    mentions = _mentions(facts, baked, own, everything)
+    own = accesses_like(facts, baked.change)
+    mentions = _mentions(facts, baked, own)
     traced = {a.site for a in own if a.context.trace and not is_written(a.site.node)}
     dtype = _dtype(facts, traced)
     if mentions is None or dtype is None or not all(map(_is_number, own)):
@@ -81,7 +82,7 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     )
     changes += [Surround(each.span, "int(" if is_count else "float(", ")") for each in eager]
     # Code that copies or lists an object's attributes would meet the variable, and not a number.
-    is_hidden = not any(_HANDLES_ATTRIBUTES.search(file.source.text) for file in facts.files)
+    is_hidden = not _count(facts, _HANDLES_ATTRIBUTES)
     is_safe = is_hidden and (is_count or not (eager and is_whole)) and not facts.unreadable_callers
     description = f"keep `{baked.change.site.text}` in a `tf.Variable`, and assign to that"
     return Fix(
@@ -95,7 +96,7 @@ def _converted_when_made(
     """For a dict, a dataclass or the like, whose first value no assignment of its own gives."""
     changes: list[Change] = []
     owners = dict.fromkeys(each.owner for each in own)
-    holders = [w for run in facts.all_runs for w in run.all(Write) if identity(w.value) in owners]
+    holders = [write for owner in owners for write in _bindings(facts).get(owner, ())]
     for owner in owners:
         home = next((w.site for w in holders if identity(w.value) is owner), None)
         first = next(each for each in own if each.owner is owner)
@@ -114,14 +115,49 @@ def _converted_when_made(
         changes.append(
             Insert(Side.AFTER, home.statement.span, f"{place} = {opening}{place}{closing}")
         )
-    frames = (frame for run in facts.all_runs for frame in run.frames)
-    names = {w.name for w in holders} | {
-        n for f in frames for n, v in f.arguments.items() if identity(v) in owners and n != "self"
-    }
-    is_only_indexed = all(
-        _keeps_it_closed(facts, each) for name in names for each in facts.mentions(name)
-    )
-    return changes if is_only_indexed else None
+    names = {w.name for w in holders}.union(*(_parameters(facts).get(e, ()) for e in owners))
+    return changes if all(_is_only_indexed(facts, name) for name in names) else None
+
+
+@derived
+def _bindings(facts: Facts) -> dict[Value, list[Write]]:
+    writes = (write for run in facts.all_runs for write in run.all(Write))
+    return grouped(writes, lambda write: [identity(write.value)])
+
+
+@derived
+def _parameters(facts: Facts) -> dict[Value, set[str]]:
+    """The names under which each value is passed."""
+    found: dict[Value, set[str]] = defaultdict(set)
+    for frame in (each for run in facts.all_runs for each in run.frames):
+        for name, value in frame.arguments.items():
+            found[identity(value)].update({name} - {"self"})
+    return found
+
+
+@derived_for
+def _is_only_indexed(facts: Facts, name: str) -> bool:
+    return all(_keeps_it_closed(facts, each) for each in facts.mentions(name))
+
+
+@derived_for
+def _count(facts: Facts, pattern: re.Pattern[str]) -> int:
+    return sum(len(pattern.findall(file.source.text)) for file in facts.files)
+
+
+@derived
+def _slots_by_name(facts: Facts) -> dict[str, dict[Site, set[object]]]:
+    """For each name, the slots that each place has reached by it."""
+    found: dict[str, dict[Site, set[object]]] = defaultdict(lambda: defaultdict(set))
+    for run in facts.all_runs:
+        for access in (*run.all(Read), *run.all(Write)):
+            found[access.name][access.site].add(slot_key(access))
+    return found
+
+
+@derived_for
+def _never_reached(facts: Facts, name: str) -> list[Site]:
+    return [each for each in facts.mentions(name) if each not in _slots_by_name(facts)[name]]
 
 
 def _keeps_it_closed(facts: Facts, mention: Site) -> bool:
@@ -142,20 +178,18 @@ def _is_counting(write: Write) -> bool:
     return isinstance(value, ast.Constant) and isinstance(value.value, int)
 
 
-def _mentions(
-    facts: Facts, baked: Baked, own: list[Access], everything: list[Access]
-) -> list[Site] | None:
+def _mentions(facts: Facts, baked: Baked, own: list[Access]) -> list[Site] | None:
     """Every place that means this value, or `None` if some place may or may not."""
     owner, name = baked.change.owner, baked.change.name
     ours = {each.site for each in own}
-    others = {each.site for each in set(everything) - set(own)}
-    if ours & others or any(not is_path(site.node) for site in ours):
+    reached = _slots_by_name(facts)[name]
+    if any(len(reached[site]) > 1 or not is_path(site.node) for site in ours):
         return None
     if isinstance(owner, Table):
         spelled = re.compile(rf"\[\s*[\"']{re.escape(name[1:-1])}[\"']\s*\]")
-        count = sum(len(spelled.findall(file.source.text)) for file in facts.files)
-        return sorted(ours, key=lambda site: site.span) if count == len(ours | others) else None
-    for site in set(facts.mentions(name)) - ours - others:
+        is_complete = _count(facts, spelled) == len(reached)
+        return sorted(ours, key=lambda site: site.span) if is_complete else None
+    for site in _never_reached(facts, name):
         if not isinstance(owner, Scope) and isinstance(site.node, ast.Attribute):
             if site.code == f"self.{name}" and isinstance(owner, Instance):
                 ours |= {site} if _is_in_family(site, owner) else set()
@@ -250,17 +284,13 @@ def _dtype(facts: Facts, reads: set[Site]) -> str | None:
             and outermost.scope.binds(targets[0].id)
         ):
             # Still a number, in a local variable: its uses decide.
-            named = (
-                each
-                for each in outermost.file.names(targets[0].id)
-                if each.is_inside(outermost.scope)
-            )
+            named = outermost.scope.names(targets[0].id)
             uses = {each for each in named if not is_written(each.node)} - seen
             pending += uses
             seen |= uses
         else:
             return None
-    if not any(_OTHER_PRECISION.search(file.source.text) for file in facts.files):
+    if not _count(facts, _OTHER_PRECISION):
         found = {each or "float32" for each in found}
     return found.pop() if len(found) == 1 and operations.INTEGER not in found else None
 
