@@ -15,7 +15,7 @@ _CHECK = ("autodiff_fix_cli.command", "check_command")
 _INTERRUPTED = 130
 _SUBCOMMANDS = {
     "explain": ("autodiff_fix_cli.explain", "explain_command"),
-    "verify": ("autodiff_fix_cli.verifying", "verify_command"),
+    "verify": ("autodiff_fix_cli.verifying.command", "verify_command"),
     "suggest": ("autodiff_fix_cli.bot.command", "suggest_command"),
 }
 

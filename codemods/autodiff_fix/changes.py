@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 
+# A line and a column.
+Position = tuple[int, int]
+
 
 @dataclass(frozen=True, order=True)
 class Span:
@@ -20,6 +23,14 @@ class Span:
     column: int
     end_line: int
     end_column: int
+
+    @property
+    def start(self) -> Position:
+        return self.line, self.column
+
+    @property
+    def end(self) -> Position:
+        return self.end_line, self.end_column
 
 
 @dataclass(frozen=True, order=True)

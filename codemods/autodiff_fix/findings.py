@@ -99,6 +99,11 @@ class Finding:
     reference: Reference = Reference.FORGIVING
     verification: Verification | None = None
 
+    @property
+    def places(self) -> list[Span]:
+        """Its own, and then those of its notes."""
+        return [self.at, *(note.at for note in self.notes)]
+
 
 @dataclass(frozen=True, order=True)
 class BlindSpot:

@@ -41,7 +41,7 @@ second = tape.gradient(y, v)
 """
 FAULTS = {
     "second-backward": (TORCH, LOSS + TWICE, 2000),
-    "tape-reuse": ("import tensorflow as tf\nv = tf.Variable(1.0)\n", TAPE_REUSE, 200),
+    "tape-reuse": ("import tensorflow as tf\nv = tf.Variable(1.0)\n", TAPE_REUSE, 2000),
 }
 
 

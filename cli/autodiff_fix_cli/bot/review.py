@@ -12,7 +12,8 @@ from autodiff_fix_cli.bot.host import Comment, Host, Review, marked
 from autodiff_fix_cli.bot.markdown import code, fenced
 from autodiff_fix_cli.bot.scope import Touched
 from autodiff_fix_cli.bot.suggestions import Planner, Suggestion, Unsuggestible
-from autodiff_fix_cli.bot.wording import RUN_IT_YOURSELF, Wording, count
+from autodiff_fix_cli.bot.wording import RUN_IT_YOURSELF, Wording
+from autodiff_fix_cli.terminal.console import counted
 
 MOST_COMMENTS = 30  # More in one request can trip GitHub's abuse limit.
 _ROOM_FOR_FRAME = 400
@@ -106,7 +107,9 @@ def listing(
     findings: Sequence[Touched], wording: Wording, longest: int, total: int | None = None
 ) -> tuple[str, list[Touched]]:
     """A page of findings with their patches, and those that it had room for."""
-    heading = f"**autodiff-fix** has {count(total or len(findings))} on the changed lines."
+    heading = (
+        f"**autodiff-fix** has {counted(total or len(findings), 'finding')} on the changed lines."
+    )
     room = longest - _size(heading) - _ROOM_FOR_FRAME
     entries = [heading]
     shown = []

@@ -21,9 +21,10 @@ from autodiff_fix_cli.bot.gitlab import GitLab
 from autodiff_fix_cli.bot.host import Host, Review
 from autodiff_fix_cli.bot.review import Reviewer, listing
 from autodiff_fix_cli.bot.scope import Touched, touched_findings
-from autodiff_fix_cli.bot.wording import Wording, count
+from autodiff_fix_cli.bot.wording import Wording
 from autodiff_fix_cli.checking import CLEAN, ERROR, FINDINGS_LEFT
 from autodiff_fix_cli.formats.github import annotation
+from autodiff_fix_cli.terminal.console import counted
 from autodiff_fix_cli.verifying import VerifyFlags, verify_report
 
 _LARGEST_SUMMARY = 1024 * 1024
@@ -110,7 +111,7 @@ def _deliver(findings: Sequence[Touched], reviewer: Reviewer, dry_run: bool) -> 
     posted = host.posted()
     new = [touched for touched in findings if touched.fingerprint not in posted]
     if not new:
-        log.say(f"{count(len(findings))} on the changed lines, and none is new.")
+        log.say(f"{counted(len(findings), 'finding')} on the changed lines, and none is new.")
         return
     review = reviewer.review(new)
     if dry_run:
@@ -124,7 +125,7 @@ def _deliver(findings: Sequence[Touched], reviewer: Reviewer, dry_run: bool) -> 
             log.write("".join(_annotation(touched, wording) for touched in new))
         unposted = new
     else:
-        log.say(f"Posted a review with {count(len(review.fingerprints))}.")
+        log.say(f"Posted a review with {counted(len(review.fingerprints), 'finding')}.")
         unposted = [touched for touched in new if touched.fingerprint not in review.fingerprints]
     if unposted:
         log.show(listing(unposted, wording, sys.maxsize)[0])

@@ -67,12 +67,12 @@ def _changed_line(patch: Patch, lines: Sequence[int], is_gap: bool) -> int | Non
 
 def _places(finding: Finding, sources: Mapping[Path, Source]) -> Iterator[tuple[Path, range, bool]]:
     """The lines of each place, the finding's own first, and whether it is the gap above them."""
-    for span in (finding.at, *(note.at for note in finding.notes)):
+    for span in finding.places:
         source = sources[span.path]
         yield span.path, file_lines(source, _without_block(span, source)), False
     for edit in finding.fix.edits if finding.fix else ():
         span, source = edit.span, sources[edit.span.path]
-        is_gap = (span.line, span.column) == (span.end_line, span.end_column) and "\n" in edit.text
+        is_gap = span.start == span.end and "\n" in edit.text
         if is_gap and edit.text.startswith("\n") and span.column > 1:
             span = replace(span, line=span.line + 1, end_line=span.line + 1)
         yield span.path, file_lines(source, span), is_gap

@@ -59,9 +59,5 @@ class Wording:
         return fenced("diff", visible(patch.replace(b"\r\n", b"\n").decode(errors="replace")))
 
 
-def count(findings: int) -> str:
-    return f"{findings} finding{'s' * (findings != 1)}"
-
-
 def _sentence(text: str) -> str:
     return prose(text if len(text) <= _LONGEST_SENTENCE else f"{text[:_LONGEST_SENTENCE]}...")

@@ -7,7 +7,8 @@ from pathlib import Path
 from autodiff_fix.pipeline import Report
 from autodiff_fix_cli.formats.file_lines import file_lines
 from autodiff_fix_cli.formats.fingerprints import fingerprints
-from autodiff_fix_cli.formats.sentences import as_json, headline
+from autodiff_fix_cli.formats.json_text import as_json
+from autodiff_fix_cli.formats.sentences import headline
 from autodiff_fix_cli.terminal.console import shown_path
 
 

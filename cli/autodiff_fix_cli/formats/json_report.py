@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -14,6 +13,7 @@ from autodiff_fix.pipeline import Report
 from autodiff_fix.pipeline.records import Repair
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.source import Source
+from autodiff_fix_cli.formats.json_text import as_json
 from autodiff_fix_cli.terminal.console import shown_path
 
 _VERIFICATION_FIELDS = ("verdict", "mode", "reference", "device", "max_abs_diff", "reason")
@@ -26,9 +26,7 @@ def render(report: Report, repairs: Sequence[Repair], cwd: Path) -> str:
         "errors": list(map(_problem, report.errors)),
         "warnings": list(map(_problem, report.warnings)),
     }
-    text = json.dumps(document, indent=2, default=lambda path: shown_path(path, cwd))
-    # These occur only inside strings, and a CI runner that read them in its log would obey.
-    return text.replace("##[", "##\\u005b").replace("##vso[", "##vso\\u005b") + "\n"
+    return as_json(document, default=lambda path: shown_path(path, cwd))
 
 
 def _finding(finding: Finding, sources: Mapping[Path, Source]) -> dict[str, object]:

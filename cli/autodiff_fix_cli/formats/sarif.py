@@ -18,7 +18,8 @@ from autodiff_fix.sources.source import Source
 from autodiff_fix_cli.formats.diff import split_lines
 from autodiff_fix_cli.formats.file_lines import edited, file_lines, line_changes
 from autodiff_fix_cli.formats.fingerprints import fingerprints
-from autodiff_fix_cli.formats.sentences import as_json, fix_heading, headline, remedy
+from autodiff_fix_cli.formats.json_text import as_json
+from autodiff_fix_cli.formats.sentences import fix_heading, headline, remedy
 from autodiff_fix_cli.terminal.console import shown_path
 
 Json = dict[str, Any]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -39,8 +38,3 @@ def headline(finding: Finding, source: Source) -> str:
     """The message, with the cell and line that a line of a notebook's JSON does not tell."""
     cell, line = source.locate(finding.at.line)
     return f"Cell {cell}, line {line}: {finding.message}" if cell else finding.message
-
-
-def as_json(document: object) -> str:
-    """A report may be printed in a job's log, where `##[` would start a command."""
-    return json.dumps(document, indent=2).replace("##[", "##\\u005b") + "\n"

@@ -37,6 +37,10 @@ def harmless(text: str) -> str:
     return text.replace("##[", "##\\[").replace("##vso[", "##vso\\[")
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
 def shown_path(path: Path, cwd: Path | None = None) -> str:
     try:
         relative = Path(os.path.relpath(path, cwd)).as_posix()

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from autodiff_fix_cli.terminal.console import counted
+
 if TYPE_CHECKING:
     from autodiff_fix.findings import Finding
     from autodiff_fix.pipeline import Plan, Report
@@ -24,27 +26,28 @@ def statistics(report: Report) -> Iterator[str]:
 def closing(report: Report, plan: Plan | None, action: str, *, verified: bool) -> Iterator[str]:
     if plan and plan.after:
         verb = {"diff": "The patch fixes", "write": "Fixed", "ignore": "Hid"}[action]
-        yield f"{verb} {_count(len(plan.repairs), 'finding')} in {_count(len(plan.after), 'file')}."
+        files = counted(len(plan.after), "file")
+        yield f"{verb} {counted(len(plan.repairs), 'finding')} in {files}."
     left = plan.remaining if plan else report
     if left.findings:
         yield _what_is_left(left, is_first_look=plan is None, verified=verified)
     elif not (plan and plan.after) and (report.files or not report.errors):
         yield _all_clear(report)
     if left.warnings:
-        yield f"{_count(len(left.warnings), 'warning')}."
+        yield f"{counted(len(left.warnings), 'warning')}."
     if failed := len({error.path for error in left.errors}):
-        yield f"{_count(failed, 'file')} could not be processed."
+        yield f"{counted(failed, 'file')} could not be processed."
 
 
 def _all_clear(report: Report) -> str:
     if not report.files:
         return "No Python files or notebooks to check."
-    return "No findings." if report.errors else f"No findings in {_count(report.files, 'file')}."
+    return "No findings." if report.errors else f"No findings in {counted(report.files, 'file')}."
 
 
 def _what_is_left(report: Report, *, is_first_look: bool, verified: bool) -> str:
     kinds = Counter(_kind(finding, report, verified) for finding in report.findings)
-    total = _count(len(report.findings), "finding") + ("" if is_first_look else " left")
+    total = counted(len(report.findings), "finding") + ("" if is_first_look else " left")
     if len(report.findings) == 1:
         text = f"{total}, {next(iter(kinds))}."
     else:
@@ -53,7 +56,7 @@ def _what_is_left(report: Report, *, is_first_look: bool, verified: bool) -> str
         report.can_apply(each) and not _is_held_back(each, verified) for each in report.findings
     )
     if ready and is_first_look:
-        which = "it" if len(report.findings) == 1 else _count(ready, "fix", "fixes")
+        which = "it" if len(report.findings) == 1 else counted(ready, "fix", "fixes")
         text += f" Apply {which} with --write"
         text += " --verify." if verified else "; add --verify to check the gradients first."
     if any(
@@ -76,7 +79,3 @@ def _kind(finding: Finding, report: Report, verified: bool) -> str:
 
 def _is_held_back(finding: Finding, verified: bool) -> bool:
     return verified and not (finding.verification and finding.verification.verdict == "match")
-
-
-def _count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from autodiff_fix_cli.verifying.wording import describe
 
@@ -30,12 +30,3 @@ def verify_report(report: Report, accept: Callable[[Finding], bool], flags: Veri
     from autodiff_fix_cli.verifying.reports import verified
 
     return verified(report, accept, flags)
-
-
-def __getattr__(name: str) -> Any:
-    """`verify_command`, whose options need typer."""
-    if name != "verify_command":
-        raise AttributeError(name)
-    from autodiff_fix_cli.verifying.command import verify_command
-
-    return verify_command

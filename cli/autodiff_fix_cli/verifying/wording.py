@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.findings import Reference, Verdict, Verification
+from autodiff_fix_cli.terminal.console import counted
 
 READINGS = {
     Reference.AS_IS: "the original, as it runs today",
@@ -46,14 +47,10 @@ def _headline(verification: Verification) -> str:
     facts = [verification.reason] if verification.reason else []
     if verification.tensors and verification.verdict is not Verdict.INCONCLUSIVE:
         facts.append(
-            f"{_count(verification.tensors, 'tensor')} compared"
-            + (f" over {_count(verification.steps, 'step')}" if verification.steps else "")
+            f"{counted(verification.tensors, 'tensor')} compared"
+            + (f" over {counted(verification.steps, 'step')}" if verification.steps else "")
             + f", largest difference {verification.max_abs_diff or 0:.2g}"
         )
     return ": ".join(
         filter(None, [f"check ({where})", verification.verdict.value, "; ".join(facts)])
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

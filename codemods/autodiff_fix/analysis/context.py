@@ -144,7 +144,7 @@ def call_path(thing: Thing) -> tuple[Site | None, ...]:
     return (thing.site, *(frame.call for frame in thing.context.frame.stack()))
 
 
-def common_frame(first: Thing, second: Thing) -> Frame | None:
+def _common_frame(first: Thing, second: Thing) -> Frame | None:
     frames = set(first.context.frame.stack())
     return next((frame for frame in second.context.frame.stack() if frame in frames), None)
 
@@ -157,3 +157,9 @@ def loop_between(earlier: Thing, later: Thing) -> Loop | None:
         if before.number != after.number:
             return before.loop
     return None
+
+
+def seen_from(thing: Thing, other: Thing) -> Site:
+    """Where the thing happens, in the innermost function that the other happens in too."""
+    frame = _common_frame(thing, other)
+    return (frame and site_in(thing, frame)) or thing.site

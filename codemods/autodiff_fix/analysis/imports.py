@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from autodiff_fix.analysis import limits
 from autodiff_fix.frameworks.names import is_outside_project
-from autodiff_fix.sources.project import Project
+from autodiff_fix.sources.project import Project, for_each_project
 
 
 class Imports:
@@ -147,10 +146,6 @@ class Imports:
         return listing
 
 
-_BY_PROJECT: WeakKeyDictionary[Project, Imports] = WeakKeyDictionary()
-
-
+@for_each_project
 def imports_of(project: Project) -> Imports:
-    if project not in _BY_PROJECT:
-        _BY_PROJECT[project] = Imports(project.root)
-    return _BY_PROJECT[project]
+    return Imports(project.root)

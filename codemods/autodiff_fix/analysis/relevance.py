@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from weakref import WeakKeyDictionary, proxy
+from weakref import proxy
 
 from autodiff_fix.analysis.imports import imports_of
 from autodiff_fix.analysis.layout import Layout, line_before
@@ -23,7 +23,7 @@ from autodiff_fix.analysis.outlines import (
     parse_import,
 )
 from autodiff_fix.analysis.screening import Screen
-from autodiff_fix.sources.project import Project
+from autodiff_fix.sources.project import Project, for_each_project
 
 # A name that an import makes available, and the ways to autodiff through it.
 Way = tuple[str, tuple[bytes, ...]]
@@ -216,10 +216,6 @@ def _is_imported_there(code: bytes, offset: int) -> bool:
     return line_before(code, offset).lstrip().startswith((b"from ", b"import "))
 
 
-_BY_PROJECT: WeakKeyDictionary[Project, Relevance] = WeakKeyDictionary()
-
-
+@for_each_project
 def relevance_of(project: Project) -> Relevance:
-    if project not in _BY_PROJECT:
-        _BY_PROJECT[project] = Relevance(project)
-    return _BY_PROJECT[project]
+    return Relevance(project)

@@ -6,12 +6,10 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from autodiff_fix.changes import Edit, Span
+from autodiff_fix.changes import Edit, Position, Span
 from autodiff_fix.findings import Finding
 from autodiff_fix.pipeline.records import edited_paths
 from autodiff_fix.sources.source import Source
-
-_Position = tuple[int, int]
 
 
 def compatible(findings: Iterable[Finding]) -> tuple[list[Finding], list[Finding]]:
@@ -21,7 +19,7 @@ def compatible(findings: Iterable[Finding]) -> tuple[list[Finding], list[Finding
     """
     chosen, deferred = [], []
     taken: set[Edit] = set()
-    stretches: dict[Path, list[tuple[_Position, _Position]]] = {}
+    stretches: dict[Path, list[tuple[Position, Position]]] = {}
     for finding in findings:
         fresh = [edit for edit in edits_of([finding]) if edit not in taken]
         if any(_touches(edit.span, stretches.get(edit.span.path, [])) for edit in fresh):
@@ -30,7 +28,7 @@ def compatible(findings: Iterable[Finding]) -> tuple[list[Finding], list[Finding
         chosen.append(finding)
         taken.update(fresh)
         for edit in fresh:
-            insort(stretches.setdefault(edit.span.path, []), (_end(edit.span), _start(edit.span)))
+            insort(stretches.setdefault(edit.span.path, []), (edit.span.end, edit.span.start))
     return chosen, deferred
 
 
@@ -53,14 +51,6 @@ def edits_of(findings: Iterable[Finding]) -> list[Edit]:
     return [edit for finding in findings if finding.fix for edit in finding.fix.edits]
 
 
-def _start(span: Span) -> _Position:
-    return span.line, span.column
-
-
-def _end(span: Span) -> _Position:
-    return span.end_line, span.end_column
-
-
-def _touches(span: Span, by_end: Sequence[tuple[_Position, _Position]]) -> bool:
-    index = bisect_left(by_end, (_start(span), (0, 0)))
-    return index < len(by_end) and by_end[index][1] <= _end(span)
+def _touches(span: Span, by_end: Sequence[tuple[Position, Position]]) -> bool:
+    index = bisect_left(by_end, (span.start, (0, 0)))
+    return index < len(by_end) and by_end[index][1] <= span.end

@@ -11,7 +11,7 @@ from autodiff_fix.changes import Span
 from autodiff_fix.findings import Finding
 from autodiff_fix.pipeline.applying import apply, by_edited_file, compatible
 from autodiff_fix.pipeline.examining import blame
-from autodiff_fix.pipeline.records import Report, in_order, marked_spans, paths_named
+from autodiff_fix.pipeline.records import Report, in_order, paths_named
 from autodiff_fix.pipeline.targets import rule_names
 from autodiff_fix.sources import syntax
 from autodiff_fix.sources.errors import SourceError, unknown
@@ -68,7 +68,7 @@ class _Gathering:
                 yield shown if all(_same_fix(shown, other) for other in seen) else _unfixed(shown)
 
     def _marks_a_target(self, finding: Finding) -> bool:
-        return any(span.path in self._run.targets.by_path for span in marked_spans(finding))
+        return any(span.path in self._run.targets.by_path for span in finding.places)
 
     def _is_wanted(self, finding: Finding) -> bool:
         path = finding.at.path
@@ -124,7 +124,7 @@ class _Gathering:
 
     def _project_of(self, finding: Finding) -> Project:
         entries = self._run.targets.by_path
-        scope = next(entries[s.path].scope for s in marked_spans(finding) if s.path in entries)
+        scope = next(entries[s.path].scope for s in finding.places if s.path in entries)
         if self._project is None or self._project.root != scope.root:
             self._project = scope.open(self.sources)
         return self._project

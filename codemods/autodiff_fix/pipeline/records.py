@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -76,16 +76,11 @@ def edited_paths(finding: Finding) -> list[Path]:
     return sorted({edit.span.path for edit in finding.fix.edits}) if finding.fix else []
 
 
-def marked_spans(finding: Finding) -> Iterator[Span]:
-    yield finding.at
-    yield from (note.at for note in finding.notes)
-
-
 def paths_named(finding: Finding) -> set[Path]:
     """Every file that a finding, its notes or its changes point into."""
     changes = finding.fix.changes if finding.fix else ()
     fields = (value for change in changes for value in vars(change).values())
-    spans = [*marked_spans(finding), *(v for v in fields if isinstance(v, type(finding.at)))]
+    spans = [*finding.places, *(v for v in fields if isinstance(v, type(finding.at)))]
     return {span.path for span in spans}.union(edited_paths(finding))
 
 

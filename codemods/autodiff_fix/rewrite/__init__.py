@@ -30,12 +30,12 @@ def _joined(edits: list[Edit]) -> list[Edit]:
     """In order, with those that touch made one, so that their order cannot be lost."""
     ordered = sorted(edits, key=lambda edit: edit.span)
     for before, after in pairwise(ordered):
-        if (before.span.end_line, before.span.end_column) > (after.span.line, after.span.column):
+        if before.span.end > after.span.start:
             raise CannotRewrite(f"two parts of the change overlap on line {after.span.line}")
     joined: list[Edit] = []
     for edit in ordered:
         last, span = joined[-1].span if joined else None, edit.span
-        if last and (last.end_line, last.end_column) == (span.line, span.column):
+        if last and last.end == span.start:
             whole = Span(span.path, last.line, last.column, span.end_line, span.end_column)
             edit = Edit(whole, joined.pop().text + edit.text)
         joined.append(edit)

@@ -8,10 +8,8 @@ from dataclasses import fields
 from functools import cached_property, lru_cache
 
 from autodiff_fix.analysis.syntax import File, Site
-from autodiff_fix.changes import Change, Edit, Span
+from autodiff_fix.changes import Change, Edit, Position, Span
 from autodiff_fix.sources.source import Source
-
-Position = tuple[int, int]
 
 
 class CannotRewrite(Exception):
@@ -20,14 +18,6 @@ class CannotRewrite(Exception):
 
 def span_of(change: Change) -> Span:
     return next(v for f in fields(change) if isinstance(v := getattr(change, f.name), Span))
-
-
-def start(span: Span) -> Position:
-    return span.line, span.column
-
-
-def end(span: Span) -> Position:
-    return span.end_line, span.end_column
 
 
 class Document:

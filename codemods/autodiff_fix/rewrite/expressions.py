@@ -16,7 +16,7 @@ from autodiff_fix.changes import (
     Span,
     Surround,
 )
-from autodiff_fix.rewrite.document import Document, end, span_of, start
+from autodiff_fix.rewrite.document import Document, span_of
 
 _ATOMS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call)
 
@@ -44,6 +44,6 @@ def edits(document: Document, changes: Sequence[Change]) -> Iterator[Edit]:
 
 def _surround(document: Document, span: Span, before: str, after: str) -> Iterator[Edit]:
     if before:
-        yield document.edit(start(span), start(span), before)
+        yield document.edit(span.start, span.start, before)
     if after:
-        yield document.edit(end(span), end(span), after)
+        yield document.edit(span.end, span.end, after)

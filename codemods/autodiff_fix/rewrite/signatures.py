@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import libcst as cst
 
-from autodiff_fix.changes import AddParameter, Edit, RemoveArgument, SetArgument, Span
-from autodiff_fix.rewrite.document import CannotRewrite, Document, Position, end, start
+from autodiff_fix.changes import AddParameter, Edit, Position, RemoveArgument, SetArgument, Span
+from autodiff_fix.rewrite.document import CannotRewrite, Document
+from autodiff_fix.sources.splicing import common_length
 
 ListChange = SetArgument | RemoveArgument | AddParameter
 Item = TypeVar("Item", cst.Arg, cst.Param)
@@ -17,7 +18,7 @@ _TIGHT = cst.AssignEqual(cst.SimpleWhitespace(""), cst.SimpleWhitespace(""))
 
 
 def edits(document: Document, span: Span, changes: Sequence[ListChange]) -> Iterator[Edit]:
-    old = document.text(start(span), end(span))
+    old = document.text(span.start, span.end)
     try:
         if isinstance(changes[0], AddParameter):
             new = _with_parameters(old, [c.name for c in changes if isinstance(c, AddParameter)])
@@ -26,15 +27,10 @@ def edits(document: Document, span: Span, changes: Sequence[ListChange]) -> Iter
     except cst.ParserSyntaxError as error:
         raise CannotRewrite(f"line {span.line} uses syntax that LibCST cannot read") from error
     # Only what differs is replaced, so that other changes can still edit the rest.
-    head = _shared_length(old, new)
-    tail = _shared_length(old[head:][::-1], new[head:][::-1])
-    first, last = _advance(start(span), old[:head]), _advance(start(span), old[: len(old) - tail])
+    head = common_length(old, new)
+    tail = common_length(old[head:][::-1], new[head:][::-1])
+    first, last = _advance(span.start, old[:head]), _advance(span.start, old[: len(old) - tail])
     yield document.edit(first, last, new[head : len(new) - tail])
-
-
-def _shared_length(first: str, second: str) -> int:
-    differences = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differences, min(len(first), len(second)))
 
 
 def _advance(position: Position, text: str) -> Position:

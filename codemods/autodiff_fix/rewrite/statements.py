@@ -7,8 +7,18 @@ import re
 from collections.abc import Iterator, Sequence
 
 from autodiff_fix.analysis.syntax import Site, line_range
-from autodiff_fix.changes import Change, Edit, Insert, Move, Remove, RemoveDecorator, Side, Span
-from autodiff_fix.rewrite.document import CannotRewrite, Document, Position, end, start
+from autodiff_fix.changes import (
+    Change,
+    Edit,
+    Insert,
+    Move,
+    Position,
+    Remove,
+    RemoveDecorator,
+    Side,
+    Span,
+)
+from autodiff_fix.rewrite.document import CannotRewrite, Document
 
 
 def edits(document: Document, changes: Sequence[Change]) -> Iterator[Edit]:
@@ -66,12 +76,12 @@ def _with_comments_above(document: Document, statement: Site) -> int:
 
 def _starts_line(document: Document, statement: Site) -> bool:
     span = statement.span
-    return not document.text((span.line, 1), start(span)).strip()
+    return not document.text((span.line, 1), span.start).strip()
 
 
 def _rest_of_line(document: Document, statement: Site) -> str:
     span = statement.span
-    return document.text(end(span), document.line_end(span.end_line))
+    return document.text(span.end, document.line_end(span.end_line))
 
 
 def _ends_line(document: Document, statement: Site) -> bool:
@@ -82,7 +92,7 @@ def _lifted(document: Document, statement: Site) -> str:
     """The statement with its comments, less its indentation."""
     span = statement.span
     if not (_starts_line(document, statement) and _ends_line(document, statement)):
-        return document.text(start(span), end(span))
+        return document.text(span.start, span.end)
     numbers = range(_with_comments_above(document, statement), span.end_line + 1)
     if not document.lines_inside_strings.isdisjoint(numbers):
         raise CannotRewrite(f"moving line {span.line} would change a string that spans lines")
@@ -101,14 +111,14 @@ def _removal(
         return Edit(span, "pass")
     index = statement.index
     if not _ends_line(document, statement):
-        return document.edit(start(span), start(statement.at(block[index + 1]).span), "")
+        return document.edit(span.start, statement.at(block[index + 1]).span.start, "")
     if not _starts_line(document, statement):
         if index == 0:
             return Edit(span, "pass")
-        return document.edit(end(statement.at(block[index - 1]).span), end(span), "")
+        return document.edit(statement.at(block[index - 1]).span.end, span.end, "")
     rest = _rest_of_line(document, statement)
     if "#" in rest and not with_comments:
-        return document.edit(start(span), (span.end_line, span.end_column + rest.index("#")), "")
+        return document.edit(span.start, (span.end_line, span.end_column + rest.index("#")), "")
     first = _with_comments_above(document, statement) if with_comments else span.line
     return _without_lines(document, first, span.end_line)
 
@@ -122,8 +132,8 @@ def _without_lines(document: Document, first: int, last: int) -> Edit:
 
 
 def _undecorated(document: Document, span: Span) -> Edit:
-    before = document.text((span.line, 1), start(span))
-    rest = document.text(end(span), document.line_end(span.end_line))
+    before = document.text((span.line, 1), span.start)
+    rest = document.text(span.end, document.line_end(span.end_line))
     if before.strip() != "@" or not re.fullmatch(r"\s*(#.*)?", rest):
         raise CannotRewrite(f"the decorator on line {span.line} does not stand alone")
     if "#" in rest:
@@ -149,9 +159,9 @@ def _insertion(
         indentation = document.indentation(anchor.parent.line) + document.indent_unit
         if opener.line not in unfolded:
             unfolded.add(opener.line)
-            header = document.text((opener.line, 1), start(opener.span)).rstrip()
+            header = document.text((opener.line, 1), opener.span.start).rstrip()
             yield document.edit(
-                (opener.line, len(header) + 1), start(opener.span), "\n" + indentation
+                (opener.line, len(header) + 1), opener.span.start, "\n" + indentation
             )
     code, index = _indented(code, indentation), anchor.index
     at: Position
@@ -168,8 +178,8 @@ def _insertion(
         )
         yield document.edit(at, at, code + "\n")
     elif side is Side.BEFORE and index == 0:
-        yield document.edit(start(span), start(span), f"{code.lstrip()}\n{indentation}")
+        yield document.edit(span.start, span.start, f"{code.lstrip()}\n{indentation}")
     else:
         left, right = (index, index + 1) if side is Side.AFTER else (index - 1, index)
-        gap = end(anchor.at(block[left]).span), start(anchor.at(block[right]).span)
+        gap = anchor.at(block[left]).span.end, anchor.at(block[right]).span.start
         yield document.edit(*gap, f"\n{code}\n{indentation}")

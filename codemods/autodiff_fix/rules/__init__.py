@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from autodiff_fix.changes import Span
 from autodiff_fix.findings import BlindSpot, Finding
 from autodiff_fix.sources.errors import SourceError
 
@@ -75,7 +74,10 @@ def examine(path: Path, project: Project, settings: Settings) -> Examination:
     if is_suspect:
         facts = Facts(project, Reach((File(source),)), settings)
     found = _distinct(facts) if is_suspect or facts.is_thorough else []
-    while found and (wider := with_callers(facts, _places(found))) != facts.reach:
+    while found:
+        wider = with_callers(facts, [span for each in found for span in each.places])
+        if wider == facts.reach:
+            break
         facts = Facts(project, wider, settings)
         found = _distinct(facts)
     spots = (BlindSpot(site.heading, why) for site, why in facts.blind_spots.items())
@@ -91,7 +93,3 @@ def _distinct(facts: Facts) -> list[Finding]:
     for finding in _findings(facts):
         found.setdefault((finding.rule, finding.at), finding)
     return list(found.values())
-
-
-def _places(findings: Iterable[Finding]) -> list[Span]:
-    return [span for each in findings for span in (each.at, *(note.at for note in each.notes))]

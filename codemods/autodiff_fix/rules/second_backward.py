@@ -32,6 +32,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from autodiff_fix.analysis.context import seen_from
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import has_unpacking
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
@@ -55,7 +56,7 @@ def _finding(facts: Facts, conflict: Conflict) -> Finding:
     forward = passes.forward_call(facts, conflict.shared, second)
     network, loss = passes.callee_name(forward), passes.loss_name(second)
     notes = passes.sharing_notes(facts, conflict, "this pass frees its graph", passes.SECOND_TIME)
-    at, label = passes.seen_from(second.event, first.event), ""
+    at, label = seen_from(second.event, first.event), ""
     advice = f"call `{network}` again for `{loss}`, or add the losses up and go backward once"
     fix: Fix | None
     if conflict.remedy is Remedy.RETAIN:
@@ -65,7 +66,7 @@ def _finding(facts: Facts, conflict: Conflict) -> Finding:
         )
     elif conflict.remedy is Remedy.RECOMPUTE:
         change = max((each.change for each in conflict.stale), key=by_time)
-        notes += (Note(passes.seen_from(change, second.event).span, "the weights change here"),)
+        notes += (Note(seen_from(change, second.event).span, "the weights change here"),)
         fix = recomputing_fix(second, set(conflict.shared), change.time)
         why = (
             f"`{loss}` needs that gradient, and the weights have changed since, "

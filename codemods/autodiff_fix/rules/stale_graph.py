@@ -26,7 +26,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from autodiff_fix.analysis.context import call_path
+from autodiff_fix.analysis.context import call_path, seen_from
 from autodiff_fix.analysis.events import Step
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
@@ -66,7 +66,7 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale], carried: Conflict | N
     first = min((each for each in stale if each.certain), key=lambda each: each.change.time)
     nodes = {each.node for each in stale}
     forward = passes.forward_call(facts, [first.node], this)
-    change = passes.seen_from(first.change, this.event)
+    change = seen_from(first.change, this.event)
     network, loss = passes.callee_name(forward), passes.loss_name(this)
     cuts = None if nodes & this.needed else cut_at_uses(facts, this, nodes, (), not_needed(facts))
     fix: Fix | None
@@ -92,7 +92,7 @@ def _finding(facts: Facts, this: Pass, stale: list[Stale], carried: Conflict | N
     is_noticed = isinstance(first.change, Step) or first.change.noticed
     return Finding(
         rule=RULE,
-        at=passes.seen_from(this.event, first.change).span,
+        at=seen_from(this.event, first.change).span,
         message=(
             f"`{change.text}` changes the weights of `{network}` "
             f"between its forward call and the backward pass of `{loss}`"

@@ -28,6 +28,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from autodiff_fix.analysis.context import seen_from
 from autodiff_fix.analysis.events import Escape, Overwrite, Query
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site
@@ -42,7 +43,6 @@ from autodiff_fix.analysis.tensorflow.tapes import (
 from autodiff_fix.findings import Finding, Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs import tapes
 from autodiff_fix.rules.repairs.naming import listed
-from autodiff_fix.rules.repairs.passes import seen_from
 
 RULE = "tape-reuse"
 _ERROR = 'raises "A non-persistent GradientTape can only be used to compute one set of gradients"'

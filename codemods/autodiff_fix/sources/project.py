@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from autodiff_fix.sources.discovery import walk
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.limits import MEGABYTE
 from autodiff_fix.sources.source import Source, read_bytes
 
+T = TypeVar("T")
 # A parsed source takes about this many bytes for each character of its code.
 _TREE_BYTES_PER_CHARACTER = 40
 _CACHE_BYTES = 120 * MEGABYTE
@@ -90,6 +93,18 @@ class Project:
                     yield from files
             if top != path:
                 yield path
+
+
+def for_each_project(make: Callable[[Project], T]) -> Callable[[Project], T]:
+    """What it makes is kept for as long as the project is."""
+    made: WeakKeyDictionary[Project, T] = WeakKeyDictionary()
+
+    def shared(project: Project) -> T:
+        if project not in made:
+            made[project] = make(project)
+        return made[project]
+
+    return shared
 
 
 def _weight(source: Source) -> int:

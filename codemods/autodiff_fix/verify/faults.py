@@ -70,13 +70,8 @@ def references_of(findings: Iterable[Finding]) -> list[Reference]:
     return [each for each in Reference if each in named and each is not Reference.AS_IS]
 
 
-def marked_spans(finding: Finding) -> Iterator[Span]:
-    yield finding.at
-    yield from (note.at for note in finding.notes)
-
-
 def all_spans(finding: Finding) -> Iterator[Span]:
-    yield from marked_spans(finding)
+    yield from finding.places
     yield from (edit.span for edit in (finding.fix.edits if finding.fix else ()))
 
 

@@ -14,7 +14,7 @@ from autodiff_fix.verify import faults
 from autodiff_fix.verify.comparison import Comparison, compare, compare_names, has_evidence
 from autodiff_fix.verify.observation import Failure, Json, Observation
 
-_TRY_THE_PROGRAM = "run the real program, with --verify-command"
+TRY_THE_PROGRAM = "run the real program, with --verify-command"
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Subject(ABC):
     def job(self, request: Request, steps: int) -> Json:
         is_reference = request.side is Side.BEFORE and request.references == self.references
         cut = [each for each in self.findings if each.reference is Reference.CONNECTED]
-        marked = (span for each in cut for span in faults.marked_spans(each))
+        marked = (span for each in cut for span in each.places)
         return {
             "framework": self.framework,
             "references": list(request.references),
@@ -133,13 +133,13 @@ class Trial:
             reason = f"the repaired code fails: {subject.explain(Side.AFTER, after.failure)}"
             if after.failure.outside and subject.mode == "snippet":
                 return self.inconclusive(reason, self._advice())
-            advice = f"if a stand-in is to blame, {_TRY_THE_PROGRAM}" if after.stand_ins else ""
+            advice = f"if a stand-in is to blame, {TRY_THE_PROGRAM}" if after.stand_ins else ""
             return self._verification(Verdict.MISMATCH, None, reason, advice)
-        is_about_traces = any(each.rule == "shared-function" for each in subject.findings)
-        # A program may count its traces, and the eager reference makes none.
         if Reference.TRUNCATION in subject.references:
             # A summed loss may be reset instead of cut. That changes the log, and no gradient.
             after = replace(after, series=tuple(it for it in after.series if it.kind != "output"))
+        # A program may count its traces, and the eager reference makes none.
+        is_about_traces = any(each.rule == "shared-function" for each in subject.findings)
         comparison = compare(self.reference, after, counts_may_differ=is_about_traces)
         if not comparison.difference and comparison.regrouped:
             return self._judge_by_uses(comparison)
@@ -226,7 +226,7 @@ class Trial:
         if self._subject.mode == "snippet":
             failure = self.reference.failure
             mend = "mend that line if it is wrong, or " if failure and failure.stack else ""
-            return mend + _TRY_THE_PROGRAM
+            return mend + TRY_THE_PROGRAM
         if self.reference.failure and not self._subject.references:
             return "if that error is the fault, say what the original means with --reference"
         return "check that the program trains when run by hand, in the environment of --python"

@@ -12,7 +12,6 @@ from autodiff_fix.analysis.interpreter import (
     calls,
     containers,
     loops,
-    names,
     tensors,
     truth,
     unseen,
@@ -238,7 +237,7 @@ def is_instance(machine: Machine, value: Value, types: Value, site: Site) -> Val
 def _is_of_type(value: Value, wanted: Value) -> bool | None:
     if isinstance(wanted, Class):
         is_open = isinstance(value, Node) or getattr(value, "type_name", "") == "namedtuple"
-        return None if is_open else names.is_object_of(value, wanted)
+        return None if is_open else isinstance(value, Instance) and wanted in value.of.lineage
     if not isinstance(wanted, External):
         return None
     is_builtin = wanted.name.startswith("builtins.")

@@ -158,14 +158,14 @@ def instantiate(machine: Machine, cls: Class, call: Call, *, imagined: bool = Fa
         machine.instances.setdefault(cls, made)
     initialiser = find(machine, cls.lineage, "__init__", call.site)
     if initialiser is None:
-        _fill_fields(machine, made, call)
+        _fill_fields(made, call)
         initialiser, call = find(machine, cls.lineage, "__post_init__", call.site), Call(call.site)
     if initialiser is not None:
         calls.call(machine, Bound(initialiser, made), call)
     return made
 
 
-def _fill_fields(machine: Machine, made: Instance, call: Call) -> None:
+def _fill_fields(made: Instance, call: Call) -> None:
     """The constructor of a dataclass or a named tuple."""
     made.cells.update(zip(_fields_of(made.of), call.positional, strict=False))
     made.cells.update(call.keywords)

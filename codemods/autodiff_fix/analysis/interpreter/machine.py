@@ -222,10 +222,6 @@ class Machine:
         frame = self.context.frame
         return frame.cold_depth > 1 and self._is_in_library(frame.file)
 
-    @property
-    def is_background_spent(self) -> bool:
-        return self.background_calls > limits.BACKGROUND_CALLS
-
     def check_effort(self) -> None:
         if self.steps > limits.REFUSAL_STEPS + limits.REFUSAL_STEPS_PER_LINE * self.entry_lines:
             raise limits.TooComplex(f"following its calls and loops took over {self.steps:,} steps")

@@ -23,7 +23,6 @@ from autodiff_fix.analysis.values import (
     Deferred,
     External,
     Function,
-    Instance,
     ModuleRef,
     Op,
     Scope,
@@ -210,10 +209,6 @@ def import_names(machine: Machine, node: ast.ImportFrom) -> None:
 def _module(machine: Machine, dotted: str, level: int, site: Site) -> Value:
     path = machine.imports.resolve(dotted, level, site.file.path, machine.script.path)
     return ModuleRef(path) if path else External(canonical("." * level + dotted))
-
-
-def is_object_of(value: Value, cls: Class) -> bool:
-    return isinstance(value, Instance) and cls in value.of.lineage
 
 
 def _is_worth_reading(machine: Machine, module: ModuleRef, name: str) -> bool:

@@ -147,7 +147,7 @@ def keeps_losses_whole(facts: Facts, sites: Iterable[Site]) -> bool:
         checked = terms(each.roots, weights.is_live, removed)
         inputs = [
             given.origin
-            for other in through_any(through, each)
+            for other in _passes_meeting(through, each)
             for given in other.event.inputs or ()
         ]
         checked += [node for node in inputs if node in each.reach]
@@ -156,5 +156,5 @@ def keeps_losses_whole(facts: Facts, sites: Iterable[Site]) -> bool:
     return True
 
 
-def through_any(through: dict[Node, list[Pass]], this: Pass) -> set[Pass]:
+def _passes_meeting(through: dict[Node, list[Pass]], this: Pass) -> set[Pass]:
     return {other for node in this.reach for other in through[node]}

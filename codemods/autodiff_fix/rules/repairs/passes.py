@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable
 
-from autodiff_fix.analysis.context import Frame, common_frame, site_in
+from autodiff_fix.analysis.context import Frame, seen_from
 from autodiff_fix.analysis.events import Eval
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.syntax import Site
@@ -13,19 +13,13 @@ from autodiff_fix.analysis.torch.carrying import carried_by
 from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy
 from autodiff_fix.analysis.torch.passes import Pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Op, Thing, by_time
+from autodiff_fix.analysis.values import Node, Op, by_time
 from autodiff_fix.changes import Detach
 from autodiff_fix.findings import Fix, Note, Reference, Safety
 from autodiff_fix.rules.repairs.naming import listed
 from autodiff_fix.rules.repairs.truncation import truncating_fix
 
 SECOND_TIME = 'raises "Trying to backward through the graph a second time"'
-
-
-def seen_from(thing: Thing, other: Thing) -> Site:
-    """Where the thing happens, in the innermost function that the other happens in too."""
-    frame = common_frame(thing, other)
-    return (frame and site_in(thing, frame)) or thing.site
 
 
 def loss_name(this: Pass) -> str:

@@ -12,7 +12,7 @@ from autodiff_fix.verify import faults
 from autodiff_fix.verify.comparison import has_evidence
 from autodiff_fix.verify.errors import VerifyError
 from autodiff_fix.verify.faults import Repairs
-from autodiff_fix.verify.judging import Trial
+from autodiff_fix.verify.judging import TRY_THE_PROGRAM, Trial
 from autodiff_fix.verify.laboratory import Laboratory, copy_probe
 from autodiff_fix.verify.snippets.cutting import Cut
 from autodiff_fix.verify.snippets.drivers import Driver, drivers_for
@@ -22,7 +22,6 @@ from autodiff_fix.verify.snippets.subject import Snippet
 
 _MOST_SCRIPTS = 3
 _MOST_IMPORTERS = 30
-_TRY_THE_PROGRAM = "run the real program, with --verify-command"
 
 
 class SnippetCheck:
@@ -72,7 +71,7 @@ class SnippetCheck:
                     "",
                     None,
                     reason=reason,
-                    advice=_TRY_THE_PROGRAM,
+                    advice=TRY_THE_PROGRAM,
                 ),
             )
 

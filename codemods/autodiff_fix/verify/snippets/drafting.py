@@ -124,10 +124,8 @@ class _Writer:
         original = module.sources[Side.BEFORE].parse()
         if not any(isinstance(each, Import) for each in ast.walk(original)):
             used = {name for each in module.kept for name in syntax.free_names(each)}
-            missing |= used & {
-                "tf",
-                "torch",
-            }  # A repair of a fragment may be the first to say them.
+            # A repair of a fragment may be the first to say them.
+            missing |= used & {"tf", "torch"}
         usual = {
             name: text
             for name, text in USUAL_IMPORTS.items()
