@@ -13,6 +13,8 @@ Files = dict[str, str]
 DEFINITIONS = (ast.FunctionDef, ast.ClassDef)
 IMPORTS = (ast.Import, ast.ImportFrom)
 NAMED_BY_FRAMEWORKS = {"self", "cls", "training", "mask"}
+# Where it sees no real data, a discriminator differs from a second head by its name alone.
+MEANINGFUL = {"discriminator"}
 
 
 def every(tree: ast.AST, kinds) -> list:
@@ -48,7 +50,7 @@ def reformat(tree: ast.Module, rng: random.Random) -> Files:
 
 
 def rename(tree: ast.Module, rng: random.Random) -> Files:
-    kept = NAMED_BY_FRAMEWORKS | set(dir(builtins))
+    kept = NAMED_BY_FRAMEWORKS | MEANINGFUL | set(dir(builtins))
     kept |= {bound_by(alias) for alias in every(tree, ast.alias)}
     kept |= {node.name for node in every(tree, (*DEFINITIONS, ast.ExceptHandler))}
     keywords = {node.arg for node in every(tree, ast.keyword)}

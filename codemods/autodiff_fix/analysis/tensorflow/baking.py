@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.certainty import happen_together
+from autodiff_fix.analysis.conditions import NEVER
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.events import Access, Read, Write
 from autodiff_fix.analysis.facts import Facts, derived
@@ -180,7 +181,9 @@ def _trainable_switches(facts: Facts, run: Run) -> Iterator[Baked]:
         earlier = [
             s
             for s in switches
-            if s.time < node.time and families_of(facts).covers(node.holder, s.owner)
+            if s.time < node.time
+            and facts.conditions.both(s.guard, node.guard) != NEVER
+            and families_of(facts).covers(node.holder, s.owner)
         ]
         for switch in {each.owner: each for each in earlier}.values():
             # What the flag was, for sure, when the graph was built.

@@ -112,7 +112,9 @@ def _grows(facts: Facts, run: Run, earlier: Access, store: Access, loop: Loop) -
         return False  # It is kept for its `.grad`.
     if isinstance(store, Append):
         is_emptied = any(each.owner is store.owner for each in run.during(Delete, loop))
-        return not (getattr(store.owner, "bounded", False) or is_emptied)
+        writes = between(run.at(Write, store.owner, store.name), loop.started, loop.ended + 1)
+        is_replaced = any(not any(map(is_live, nodes_in(each.value))) for each in writes)
+        return not (getattr(store.owner, "bounded", False) or is_emptied or is_replaced)
     summed = upstream(values, lambda node: is_linear(node, is_live) or node.op == "cat")
     return not set(nodes_in(earlier.value)).isdisjoint(summed)
 
