@@ -12,12 +12,16 @@ import time
 import pytest
 
 from autodiff_fix.analysis.limits import TooComplex
+from autodiff_fix.pipeline import garbage
 from command_line import run, save
 from pipeline.scripted import Fault
 
 FILES = {"a.py": "bad\n", "b.py": "old\n", "c.py": "alone\n"}
 ONLY_C_FIXED = {**FILES, "c.py": "fixed\n"}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes, links and signals")
+forks = pytest.mark.skipif(
+    sys.platform != "linux", reason="only a forked worker inherits the script"
+)
 
 
 @pytest.fixture
@@ -75,7 +79,7 @@ def test_an_exception_in_the_rules_costs_one_file(project, script, trouble, mess
     assert contents(project) == ONLY_C_FIXED
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only a forked worker inherits the script")
+@forks
 def test_a_dead_worker_costs_one_file(tmp_path, script, monkeypatch):
     monkeypatch.setattr(threading, "active_count", lambda: 1)
     script.faults = [Fault("bad")]
@@ -90,7 +94,20 @@ def test_a_dead_worker_costs_one_file(tmp_path, script, monkeypatch):
     assert multiprocessing.active_children() == []
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only a forked worker inherits the script")
+@forks
+def test_a_full_worker_makes_way_and_no_file_is_lost(tmp_path, script, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: 1)
+    monkeypatch.setattr(garbage, "is_worker_full", lambda: True)
+    script.faults = [Fault("bad")]
+    script.on_examine = lambda path: (tmp_path / f"{os.getpid()}.worker").touch()
+    save(tmp_path, {f"{n:03}.py": "bad\n" for n in range(120)})
+    report = run(tmp_path, "--jobs", "2", "--format", "json").json
+    assert (len(report["findings"]), report["errors"]) == (120, [])
+    assert len(list(tmp_path.glob("*.worker"))) > 2
+    assert multiprocessing.active_children() == []
+
+
+@forks
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_busy_workers_do_not_outlive_a_killed_run(project, script):
     reader, writer = multiprocessing.Pipe(duplex=False)
