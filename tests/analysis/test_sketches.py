@@ -27,6 +27,8 @@ LAYOUTS = {
     "a comment at the margin": function("f") + "# aside\n    return 2\n" + function("g"),
     "text at the margin": function("f", last='text = """\n') + 'def g():\n"""\n' + function("h"),
     "a bracket at the margin": function("f", last="return (\n") + "1)\n" + function("g"),
+    "a bracket in a string": function("f", last="return '('\n") + function("g"),
+    "a bracket in a comment": function("f", last="pass  # [0, 1\n") + function("g") + "f()\n",
     "a backslash": function("f", last="return 1 + \\\n") + "2\n" + function("g"),
     "code in a string": 'text = """\n' + function("f") + '"""\n' + function("g"),
     "no final newline": function("f").rstrip(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from autodiff_fix.analysis.layout import Layout
@@ -64,9 +64,15 @@ def _outermost_functions(layout: Layout) -> Iterator[tuple[int, bytes, int, byte
         if any(not each.is_class for each in header.around):
             continue
         code = _without_trailing_comments(layout.block(header.start))
-        done = header.start + len(code)
-        if b"\n" in code:
+        # A bracket in a string can make a block run on, over the definitions that follow.
+        if b"\n" in code and not _statement_within(header.indent).search(code):
+            done = header.start + len(code)
             yield header.start, header.name, header.indent, code
+
+
+@cache
+def _statement_within(indent: int) -> re.Pattern[bytes]:
+    return re.compile(rb"\n[ \t]{0,%d}[^\s#)]" % indent)
 
 
 def _without_trailing_comments(code: bytes) -> bytes:
