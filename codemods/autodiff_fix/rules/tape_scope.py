@@ -47,7 +47,7 @@ RULE = "tape-scope"
 _WORDS = {
     Cause.AFTER_BLOCK: (
         "`{code}` is computed after `{tape}` has stopped recording",
-        "the tape never saw the target, so every gradient is `None`.",
+        "the tape never saw it, so no gradient goes through it.",
         "compute `{code}` inside the `with` block",
     ),
     Cause.BEFORE_BLOCK: (

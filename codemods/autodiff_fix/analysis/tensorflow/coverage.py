@@ -45,8 +45,8 @@ class Gap:
     nodes: list[Node]
     # No source gets a gradient.
     is_total: bool
-    # It is a whole term, computed from the weights alone.
-    is_penalty: bool = False
+    # It is one of several targets, or a term that is computed from the weights alone.
+    is_whole_term: bool = False
 
 
 def _in_this_round(query: Query) -> Callable[[Node], bool]:
@@ -97,6 +97,8 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
             return Gap(life, query, Cause.DISCRETE, steps, is_total=True)
     # A source that gets some gradient may still miss that of a whole term.
     leads = leading_to(visible, reader_of(facts, subjects), is_visible)
+    if late_target := _late_target(life, query, leads):
+        return Gap(life, query, Cause.AFTER_BLOCK, late_target, is_total=False, is_whole_term=True)
     reached = leading_to(known, reader_of(facts, subjects), lambda node: is_followed(life, node))
     ends = {node for node in followed if not is_followed(life, node)}
     for term in terms(targets, leads.__contains__, ends):
@@ -108,8 +110,23 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
             if gap and (gap.cause is Cause.ASSIGN or (gap.cause is Cause.HOST and not is_offset)):
                 return gap
             if gap and gap.cause is Cause.BEFORE_BLOCK and _is_penalty(targets, term, leads):
-                return replace(gap, is_penalty=True)
+                return replace(gap, is_whole_term=True)
     return None
+
+
+def _late_target(life: Life, query: Query, leads: set[Node]) -> list[Node]:
+    """The operations behind those of several targets that are computed after the block."""
+    start = max(enter.time for enter in life.enters)
+
+    def is_late(node: Node) -> bool:
+        return node in leads and node.time > start and not life.has_recorded(node)
+
+    origins = [node.origin for _, node in query.targets]
+    if query.time < start or not any(map(life.has_recorded, origins)):
+        return []
+    late = [each for each in origins if is_late(each) and life.both_run(each, query)]
+    behind = filter(is_late, reversed(upstream(late, is_late)))
+    return [node for node in behind if not may_be_same_tensor(node) and node.parents]
 
 
 def _is_summed(targets: list[Node], term: Node, leads: set[Node]) -> bool:

@@ -57,7 +57,7 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
     query, statements = gap.query, _statements_of(gap, block)
     asked = query.site.beside(block)
     if (
-        not gap.is_total
+        not (gap.is_total or gap.is_whole_term)
         or statements is None
         or asked is None
         or query.context.frame is not gap.life.enters[0].context.frame
@@ -108,7 +108,8 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
             Insert(Side.AFTER, last.span, f"{name} = {target.code}"),
             Replace(target.span, name),
         ]
-    description = f"compute `{(target or asked).text}` inside the `with` block"
+    shown = (target or asked) if gap.is_total else statements[-1]
+    description = f"compute `{shown.text}` inside the `with` block"
     # A model that is called out there may be a fixed target.
     is_safe = not any(_applies_model(gap, each) for each in moved)
     return Fix(description, Safety.SAFE if is_safe else Safety.UNSAFE, tuple(changes), True)
@@ -149,7 +150,7 @@ def _moving_forward(gap: Gap, block: Site, first: Site) -> Fix | None:
     if not names_read(block.child("items", 0).node).isdisjoint(written):
         return None
     # With another source that does get a gradient, this one may be meant to stay as it is.
-    is_safe = (gap.is_penalty or gap.is_total) and _can_be_overtaken(gap, block, moved)
+    is_safe = (gap.is_whole_term or gap.is_total) and _can_be_overtaken(gap, block, moved)
     return Fix(
         f"move `{place_of(gap).text}` into the `with` block, so that it is trained",
         Safety.SAFE if is_safe else Safety.UNSAFE,

@@ -11,6 +11,7 @@ from autodiff_fix.analysis.syntax import (
     Definition,
     Site,
     is_written,
+    last_name,
     own_nodes,
     parameters,
 )
@@ -189,10 +190,25 @@ def _holder(traced: Party, channel: Channel, call: Site) -> str:
     if channel.is_attribute:
         return f"{receiver_of(call)}.{channel.container.partition('.')[2] or channel.name}"
     name = channel.container or channel.name
+    if _is_called_through_its_module(traced, channel, call):
+        return f"{receiver_of(call)}.{name}"
     is_beside = call.scope == traced.function.site.scope
     is_global = traced.function.closure.is_module and not call.scope.binds(name)
     require(call.file is traced.function.file and (is_beside or is_global))
     return name
+
+
+def _is_called_through_its_module(traced: Party, channel: Channel, call: Site) -> bool:
+    """As in `engine.step(x)` from another file, where the value is a global of `engine`."""
+    function = traced.function
+    module = getattr(call.child("func").node, "value", call.node)
+    return (
+        call.file is not function.file
+        and function.closure.is_module
+        and channel.slot.leaks[0].owner is function.closure
+        and module is not call.node
+        and last_name(module) == function.file.path.stem
+    )
 
 
 def _receiving(traced: Party, call: Site) -> list[Change]:
@@ -212,7 +228,7 @@ def _receiving(traced: Party, call: Site) -> list[Change]:
         targets.append(holder)
         scope = call.scope
         owner = channel.slot.leaks[0].owner
-        if isinstance(owner, Scope) and scope != owner.site:
+        if isinstance(owner, Scope) and scope != owner.site and holder.isidentifier():
             require(owner.is_module)
             require(not any(each.line < call.line for each in scope.names(holder)))
             changes.append(Insert(Side.BEFORE, statement.span, f"global {holder}"))
