@@ -83,6 +83,12 @@ class GradientRead(OnWeights):
     __slots__ = ()
 
 
+class NeedsGraph(OnWeights):
+    """The code fails, or silently trains less, unless this tensor requires a gradient."""
+
+    __slots__ = ()
+
+
 class TreatedAsModel(OnWeights):
     """A call such as `train()` or `parameters()` shows what an unknown object is."""
 

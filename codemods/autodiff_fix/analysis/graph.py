@@ -38,6 +38,12 @@ def is_uncut(node: Node) -> bool:
     return node.cut is None
 
 
+def is_view(node: Node) -> bool:
+    return not node.cut and (
+        node.op in operations.REARRANGEMENTS or node.op in (Op.USE, Op.ELEMENT)
+    )
+
+
 def leading_to(
     nodes: Iterable[Node],
     is_goal: Callable[[Node], bool],

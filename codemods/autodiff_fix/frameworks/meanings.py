@@ -36,7 +36,7 @@ class Meaning(Symbol):
     NO_GRAD = auto()
     ENABLE_GRAD = auto()
     SET_GRAD = auto()
-    APPLY_FIRST = auto()
+    CHECKPOINT = auto()
     # TensorFlow's tapes and traces
     TAPE = auto()
     FUNCTION = auto()

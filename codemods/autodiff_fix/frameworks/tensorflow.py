@@ -111,6 +111,7 @@ DECLARES_INPUT = words("input_shape input_dim batch_input_shape")
 OPTIMIZERS_WITHOUT_SLOTS = words("SGD")
 
 TAPE_ARGUMENTS = ("persistent", "watch_accessed_variables")
+LISTS_WATCHED_VARIABLES = "watched_variables"
 TAPE_QUERIES = words("gradient jacobian batch_jacobian")
 JACOBIAN_ARGUMENTS = (
     "target",

@@ -38,7 +38,7 @@ CALLS = table(
             torch.nn.utils.parametrizations.weight_norm
             torch.nn.SyncBatchNorm.convert_sync_batchnorm
         """,
-        Meaning.APPLY_FIRST: "torch.utils.checkpoint.checkpoint",
+        Meaning.CHECKPOINT: "torch.utils.checkpoint.checkpoint",
         Meaning.HELPER: """
             torch.amp.GradScaler torch.cuda.amp.GradScaler torch.GradScaler torch.cpu.amp.GradScaler
             accelerate.Accelerator lightning.Fabric lightning.fabric.Fabric lightning_fabric.Fabric
@@ -114,6 +114,7 @@ GRAD_ARGUMENTS = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_g
 ALL_WEIGHTS = words("parameters named_parameters")
 ONE_WEIGHT = words("weight bias")
 OVERWRITES_WEIGHTS = words("load_state_dict")
+IN_PLACE_OPTION = "inplace"
 ADDS_FORWARD_HOOK = "register_forward_hook"
 SUBMODULES = words("children modules")
 HELPER_PREPARES = words("prepare setup setup_module setup_optimizers prepare_model unwrap_model")

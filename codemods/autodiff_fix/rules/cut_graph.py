@@ -13,13 +13,13 @@ These programs mostly run, and learn nothing or the wrong thing:
 +loss = torch.stack(losses).mean()
 ```
 
-Gradient accumulation over several passes, frozen backbones and gradients that are relayed by hand
-are not faults.
+Gradient accumulation over several passes, frozen backbones, gradients that are relayed by hand and
+constants that only correct a loss's value are not faults.
 
-Fix safety: it is safe to remove a rewrapping, or an `.item()` from a term of the loss, and to move
-a `zero_grad()` that wipes its own step's gradients. Adding a `zero_grad()` is safe where one pass
-feeds the optimizer, and nothing else zeroes or reads its gradients; otherwise the place is a
-choice. The rest is reported.
+Fix safety: it is safe to remove a rewrapping, or an `.item()` from a term of the loss, unless what
+lies behind it is changed in place. It is safe to move a `zero_grad()` that wipes its own step's
+gradients. Adding a `zero_grad()` is safe where one pass feeds the optimizer, and nothing else
+zeroes or reads its gradients; otherwise the place is a choice. The rest is reported.
 """
 
 from __future__ import annotations

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from autodiff_fix.analysis.conditions import ALWAYS
+from autodiff_fix.analysis.events import NeedsGraph
 from autodiff_fix.analysis.interpreter import (
     autograd,
     builtin_calls,
@@ -156,8 +157,8 @@ def _autodiff(machine: Machine, meaning: Meaning, callee: External, given: Call)
             return Mode(meaning, function=given.first if calls.is_function(given.first) else None)
         case Meaning.SET_GRAD:
             return _grad_switch(machine, callee, given)
-        case Meaning.APPLY_FIRST:
-            return calls.call(machine, given.first, Call(given.site, given.positional[1:]))
+        case Meaning.CHECKPOINT:
+            return _checkpoint(machine, given)
         case Meaning.TAPE:
             return tapes.new_tape(machine, given)
         case Meaning.FUNCTION:
@@ -170,6 +171,14 @@ def _autodiff(machine: Machine, meaning: Meaning, callee: External, given: Call)
         case Meaning.COND:
             return tracing.cond(machine, given)
     return None
+
+
+def _checkpoint(machine: Machine, given: Call) -> Value:
+    inputs = given.positional[1:]
+    if flag(given.keywords.get("use_reentrant"), True) is not False:
+        for node in (node for value in inputs for node in nodes_in(value)):
+            machine.record(NeedsGraph, given.site, subject=node)
+    return calls.call(machine, given.first, Call(given.site, inputs))
 
 
 def _grad_switch(machine: Machine, callee: External, given: Call) -> Value:

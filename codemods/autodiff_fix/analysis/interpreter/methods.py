@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from autodiff_fix.analysis.events import NeedsGraph
 from autodiff_fix.analysis.interpreter import (
     assignments,
     attributes,
@@ -72,9 +73,9 @@ def _known(machine: Machine, receiver: Value, name: str, given: Call) -> Value |
         case Tape():
             return tapes.method(machine, receiver, name, given)
         case Optimizer():
-            return models.optimizer_method(machine, receiver, name, given) or machine.unknown(
-                given.site
-            )
+            known = models.optimizer_method(machine, receiver, name, given)
+            takes_hook = any(map(calls.is_function, given.values))
+            return known or (None if takes_hook else machine.unknown(given.site))
         case Model():
             return models.method(machine, receiver, name, given)
         case Hook():
@@ -134,6 +135,7 @@ def _of_node(machine: Machine, node: Node, name: str, given: Call) -> Value | No
         return autograd.backward(machine, given.with_first(node), spelled_from=1)
     if name in torch.KEEPS_GRADIENT:
         tensors.gradient_of(machine, node, given.site)
+        machine.record(NeedsGraph, given.site, subject=origin)
         return machine.unknown(given.site)
     if name in tensorflow.ASSIGNMENTS:
         return tapes.assign(machine, node, given)

@@ -47,7 +47,7 @@ def method(machine: Machine, tape: Tape, name: str, given: Call) -> Value:
         machine.emit(Reset, site, tape=tape)
     elif name == "stop_recording":
         return Mode(Meaning.TAPE, tape)
-    elif name == "watched_variables":
+    elif name == tensorflow.LISTS_WATCHED_VARIABLES:
         return machine.unknown(site)
     else:
         machine.lose_track(site, f"`{name}` does something to the tape that is not followed")

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Collection, Iterable
 
 from autodiff_fix.analysis.call_sites import is_called_only_in_sight
+from autodiff_fix.analysis.events import NeedsGraph
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms
 from autodiff_fix.analysis.syntax import Site, is_written
@@ -134,7 +135,7 @@ def cut_at_definitions(
 
 
 def keeps_losses_whole(facts: Facts, sites: Iterable[Site]) -> bool:
-    """No term of any loss becomes constant, and no input of a gradient stops requiring one."""
+    """No term of any loss becomes constant, and no tensor that must require a gradient stops."""
     weights, through = weights_of(facts), passes_through(facts)
     removed = {node for site in sites for node in facts.nodes_at[site.node]}
     affected = {each for node in removed for each in through.get(node, ())}
@@ -151,6 +152,7 @@ def keeps_losses_whole(facts: Facts, sites: Iterable[Site]) -> bool:
             for given in other.event.inputs or ()
         ]
         checked += [node for node in inputs if node in each.reach]
+        checked += [node for node in each.reach if each.run.about(NeedsGraph, node)]
         if any(weights.is_live(node) and node not in left for node in checked):
             return False
     return True

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.events import Overwrite, Step
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.graph import upstream
+from autodiff_fix.analysis.graph import is_view, upstream
 from autodiff_fix.analysis.torch.passes import Pass, passes_by_holder, passes_of
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Node, Op, Thing
@@ -41,7 +41,7 @@ def _stale_nodes(facts: Facts, this: Pass) -> list[Stale]:
         is_used = node in this.needed
         if not is_used and node.op in operations.SAVES_RESULT:
             continue
-        for holder in _holders_behind(facts, node, _saves_nothing if is_used else _is_view):
+        for holder in _holders_behind(facts, node, _saves_nothing if is_used else is_view):
             for touch in this.timeline.after(holder, node.time):
                 if touch.time > this.event.time:
                     break
@@ -55,12 +55,6 @@ def _stale_nodes(facts: Facts, this: Pass) -> list[Stale]:
 
 def _saves_nothing(node: Node) -> bool:
     return not node.cut and not node.saves
-
-
-def _is_view(node: Node) -> bool:
-    return not node.cut and (
-        node.op in operations.REARRANGEMENTS or node.op in (Op.USE, Op.ELEMENT)
-    )
 
 
 def _holders_behind(facts: Facts, node: Node, passable: Callable[[Node], bool]) -> list[Thing]:

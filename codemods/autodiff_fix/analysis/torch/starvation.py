@@ -203,6 +203,8 @@ def _severed(
         behind = leading_to(upstream(roots, is_passable), is_trained, is_passable)
         parts = terms(roots, lambda node: node in behind)
         roots = [n for n in parts if n in behind and _is_loss_term(facts, this, n)]
+        if roots and _only_corrects_value(facts, this, parts, is_passable):
+            return None
     nodes = upstream(roots, is_passable)
     leads = leading_to(nodes, is_trained, is_passable)
     cuts = [node for node in reversed(nodes) if node in leads and node.cut in mistakes]
@@ -234,13 +236,23 @@ def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
     """Whether a value with a graph was made a number or a new tensor, and trains nothing."""
     if term.cut not in (Cut.REWRAP, Cut.HOST) or this.run.about(GradientRead, term):
         return False
-    through, weights = passes_through(facts), weights_of(facts)
-    originals = [
-        n
-        for n in upstream([term], lambda n: not weights.is_live(n) or n is term)
-        if n is not term and weights.is_live(n)
-    ]
-    return bool(originals) and not any(node.origin in through for node in originals)
+    originals = _originals(facts, term)
+    return bool(originals) and passes_through(facts).keys().isdisjoint(originals)
+
+
+def _originals(facts: Facts, constant: Node) -> set[Node]:
+    """The tensors with a graph that it is a copy of."""
+    is_live = weights_of(facts).is_live
+    behind = upstream([constant], lambda node: node is constant or not is_live(node))
+    return {node.origin for node in behind if node is not constant and is_live(node)}
+
+
+def _only_corrects_value(
+    facts: Facts, this: Pass, parts: list[Node], is_passable: Callable[[Node], bool]
+) -> bool:
+    """Whether a constant term makes up for its twin in another, as in a stable log-sum-exp."""
+    others = {*this.reach, *upstream((each for each in parts if not each.cut), is_passable)}
+    return any(each.cut and not others.isdisjoint(_originals(facts, each)) for each in parts)
 
 
 def _wiped(facts: Facts, step: Step, feeding: list[Pass]) -> Wiped | None:

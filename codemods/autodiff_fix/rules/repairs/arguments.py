@@ -7,8 +7,9 @@ from collections import defaultdict
 
 from autodiff_fix.analysis.call_sites import relatives_of
 from autodiff_fix.analysis.context import Trace
-from autodiff_fix.analysis.events import Access, Read
+from autodiff_fix.analysis.events import Access, Overwrite, Read
 from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import (
     Definition,
     Site,
@@ -45,12 +46,18 @@ def argument_fix(facts: Facts, baked: Baked) -> Fix | None:
             assert trace is not None
             require(isinstance(access, Read) and _is_plain(facts, trace))
             require(access.context.frame is trace.frame)
+            require(not _updates_a_selection(baked.run, trace))
             readers[access.site.scope].append(access)
         changes = [c for each in readers.values() for c in _passing(facts, each)]
     except NoFix:
         return None
     description = f"pass `{baked.change.site.text}` as an argument, for a graph with each value"
     return Fix(description, Safety.SAFE, tuple(changes), changes_results=True)
+
+
+def _updates_a_selection(run: Run, trace: Trace) -> bool:
+    """The flag may pick the weights, and an optimizer takes only those that it was built for."""
+    return any(each.by and each.partial for each in run.during(Overwrite, trace))
 
 
 def _has_few_values(value: Value) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from autodiff_fix.analysis.call_sites import calls_of
 from autodiff_fix.analysis.context import Trace
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.syntax import Site, is_path, last_name
+from autodiff_fix.analysis.syntax import Site, is_path, last_name, names_written
 from autodiff_fix.analysis.tensorflow.traces import escaped_functions, traces_by_site
 from autodiff_fix.analysis.values import Function
 
@@ -58,4 +58,11 @@ def means_the_same(name: str, call: Site, function: Function) -> bool:
     def binder(place: Site) -> Site | None:
         return next((each for each in place.ancestors() if each.binds(name)), None)
 
-    return call.file is function.file and binder(call) == binder(function.site)
+    is_beside = call.file is function.file and binder(call) == binder(function.site)
+    return is_beside and not is_shadowed(name, call)
+
+
+def is_shadowed(name: str, place: Site) -> bool:
+    """Whether a comprehension around the place has a variable of that name."""
+    clauses = (e for around in place.ancestors() for e in getattr(around.node, "generators", ()))
+    return any(name in names_written(each.target) for each in clauses)

@@ -154,7 +154,7 @@ def _take_part(traced: Party, channel: Channel) -> None:
         traced.locals[channel] = unused_name(channel.name, home, traced.locals.values())
         return
     mentions = home.attributes(channel.name) if channel.is_attribute else home.names(channel.name)
-    require(all(each.scope == home for each in mentions))
+    require(mentions and all(each.scope == home for each in mentions))
     if channel.is_attribute:
         own = parameters(traced.function.node)[0]
         require(all(each.code == f"{own}.{channel.name}" for each in mentions))

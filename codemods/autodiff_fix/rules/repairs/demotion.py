@@ -48,6 +48,8 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
         return None
     if not all(is_applied(each.callee) for each in run.holding(Escape, variable)):
         return None
+    if facts.mentions(tensorflow.LISTS_WATCHED_VARIABLES):
+        return None
     name = assigned_name(site)
     updates = _updates(found, name)
     asked = lives_asking_for(facts, variable)
@@ -151,6 +153,8 @@ def _watches(found: MadeEachTrace, name: str, asked: list[Life]) -> list[Change]
     variable, statement = found.made, found.site.statement
     changes: list[Change] = []
     for life in asked:
+        if life.resets or len(life.enters) > 1:
+            return None  # A tape that starts afresh forgets what it was told to watch.
         if any(node.origin is variable for watch in life.watches for node in watch.watched):
             continue
         block, store = life.block, life.variable

@@ -10,8 +10,10 @@ from autodiff_fix.analysis.context import call_path
 from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, upstream
+from autodiff_fix.analysis.runs import last_before
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
 from autodiff_fix.analysis.torch.passes import passes_by_holder, passes_through
+from autodiff_fix.analysis.torch.revival import is_changed_in_place, is_scalar
 from autodiff_fix.analysis.torch.starvation import (
     NeverZeroed,
     Severed,
@@ -34,11 +36,15 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     """Take away the one wrapping that cuts the loss."""
     outer, spell = fault.cuts[-1], Speller()
     site = outer.site
+    may_crash = is_changed_in_place(facts, fault.backward, fault.cuts)
     if _is_number_in_a_sum(facts, fault):
         tensor = site.child("func").child("value") if outer.op == "item" else site.child("args", 0)
         code = tensor.code if _is_atom(tensor.node) else f"({tensor.code})"
         changes = (Replace(site.span, code),)
-        return Fix(f"use `{tensor.text}`, which keeps the graph", Safety.SAFE, changes, True)
+        # `+=` takes a number, but no tensor with more axes than its target.
+        fits = isinstance(site.statement.node, ast.Assign) or is_scalar(facts, outer.parents[0][1])
+        safety = Safety.SAFE if fits and not may_crash else Safety.UNSAFE
+        return Fix(f"use `{tensor.text}`, which keeps the graph", safety, changes, True)
     if not _is_plain_wrapping(facts, fault):
         return None
     if outer.cut is Cut.REWRAP:
@@ -71,7 +77,7 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     change = Remove(statement.span) if is_redundant else Replace(site.span, code)
     # A cut that only the loss goes through was never meant; one before a network may have been.
     is_doubtful = _feeds_network(facts, fault, outer) and not _is_only_purpose(facts, fault)
-    safety = Safety.UNSAFE if is_doubtful else Safety.SAFE
+    safety = Safety.UNSAFE if is_doubtful or may_crash else Safety.SAFE
     return Fix(f"use `{code}`, which keeps the graph", safety, (*spell.imports, change), True)
 
 
@@ -202,7 +208,9 @@ def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix | None:
     if not isinstance(fault.step, Step):
         return None
     optimizer = path_to(fault.step.optimizer, fault.step.context.frame)
-    if optimizer is None or not isinstance(step.node, ast.Expr):
+    passing = fault.backward.event.context
+    is_repeated = any(passing.round_of(each.loop) is None for each in fault.step.context.rounds)
+    if optimizer is None or is_repeated or not isinstance(step.node, ast.Expr):
         return None
     change: Change = Insert(Side.AFTER, step.span, f"{optimizer}.zero_grad()")
     is_plain = _has_one_place_to_zero(facts, fault, fault.step.optimizer)
@@ -218,7 +226,23 @@ def _has_one_place_to_zero(facts: Facts, fault: NeverZeroed, optimizer: Thing) -
         isinstance(optimizer, Optimizer)
         and zeros_by_optimizer(facts, run).keys().isdisjoint((optimizer, None))
         and not (run.all(GradientRead) or has_unseen_pass(facts, run))
+        and not _may_be_read_after_step(facts, fault, optimizer)
         and all(len(weights_of(facts).optimizers_of(each)) <= 1 for each in holders)
         and len(set(map(call_path, passes))) == 1
         and len(set(map(call_path, steps_by_optimizer(facts, run)[optimizer]))) == 1
     )
+
+
+def _may_be_read_after_step(facts: Facts, fault: NeverZeroed, optimizer: Thing) -> bool:
+    """A logger or `clip_grad_norm_` that is given the weights can read their gradients."""
+    run, end = fault.backward.run, fault.backward.event.time
+    previous = last_before(steps_by_optimizer(facts, run)[optimizer], end)
+    return any(
+        node.op == Op.WEIGHTS and node.holder and weights_of(facts).touches(optimizer, node.holder)
+        for node in run.nodes_between(previous.time if previous else 0, end)
+        if node not in fault.backward.reach and not _is_iterated(node.site)
+    )
+
+
+def _is_iterated(weights: Site) -> bool:
+    return getattr(weights.parent.node, "iter", None) is weights.node

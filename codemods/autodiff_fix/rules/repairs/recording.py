@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
+from itertools import combinations
 
 from autodiff_fix.analysis.context import site_in
 from autodiff_fix.analysis.events import Write
 from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.graph import is_uncut, leading_to, terms, upstream
 from autodiff_fix.analysis.syntax import Site, is_path, names_read, names_written
 from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in
-from autodiff_fix.analysis.values import Kind, Node, Op
+from autodiff_fix.analysis.values import Kind, Node, Op, Thing
 from autodiff_fix.changes import Change, Insert, Move, Replace, Side
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.rules.repairs.naming import listed, unused_name
@@ -112,6 +114,7 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
     description = f"compute `{shown.text}` inside the `with` block"
     # A model that is called out there may be a fixed target.
     is_safe = not any(_applies_model(gap, each) for each in moved)
+    is_safe &= gap.is_total or not any(node.op == Op.NETWORK for node in gap.nodes)
     return Fix(description, Safety.SAFE if is_safe else Safety.UNSAFE, tuple(changes), True)
 
 
@@ -151,6 +154,7 @@ def _moving_forward(gap: Gap, block: Site, first: Site) -> Fix | None:
         return None
     # With another source that does get a gradient, this one may be meant to stay as it is.
     is_safe = (gap.is_whole_term or gap.is_total) and _can_be_overtaken(gap, block, moved)
+    is_safe = is_safe and not _may_hold_a_constant(gap, block, moved)
     return Fix(
         f"move `{place_of(gap).text}` into the `with` block, so that it is trained",
         Safety.SAFE if is_safe else Safety.UNSAFE,
@@ -173,6 +177,32 @@ def _can_be_overtaken(gap: Gap, block: Site, moved: list[Site]) -> bool:
     return not any(isinstance(each, ast.Call) for each in staying) and not any(
         site and site.beside(block) in moved for site in others
     )
+
+
+def _may_hold_a_constant(gap: Gap, block: Site, moved: list[Site]) -> bool:
+    """Whether one term reads the same weights by way of different statements.
+
+    One of those may make a target, a baseline or a snapshot, which is meant to stay off the tape.
+    """
+    targets = [node for _, node in gap.query.targets]
+    frame = gap.life.enters[0].context.frame
+    varying = leading_to(upstream(targets, is_uncut), lambda node: node.holder is not None)
+    holders: dict[Node, set[Thing]] = {}
+    statements: dict[Node, set[Site]] = {}
+    inner = upstream(terms(targets, varying.__contains__), varying.__contains__)
+    for node in reversed([each for each in inner if each in varying]):
+        parents = [parent for _, parent in node.parents if parent in holders]
+        if any(
+            holders[one] & holders[other] and statements[one] != statements[other]
+            for one, other in combinations(parents, 2)
+        ):
+            return True
+        holders[node] = set(filter(None, [node.holder])).union(*map(holders.__getitem__, parents))
+        statements[node] = set().union(*map(statements.__getitem__, parents))
+        made = site_in(node.origin, frame) if node.op == Op.USE else None
+        if made and (home := made.beside(block)) and home in moved:
+            statements[node] |= {home} - {node.site.statement}
+    return False
 
 
 def _spelled(gap: Gap, source: Node) -> Site | None:

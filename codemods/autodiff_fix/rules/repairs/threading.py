@@ -28,7 +28,13 @@ from autodiff_fix.changes import (
     Surround,
 )
 from autodiff_fix.findings import Fix, Safety
-from autodiff_fix.rules.repairs.callers import NoFix, needs_keyword, receiver_of, require
+from autodiff_fix.rules.repairs.callers import (
+    NoFix,
+    is_shadowed,
+    needs_keyword,
+    receiver_of,
+    require,
+)
 from autodiff_fix.rules.repairs.channels import (
     Channel,
     Party,
@@ -195,6 +201,7 @@ def _holder(traced: Party, channel: Channel, call: Site) -> str:
     is_beside = call.scope == traced.function.site.scope
     is_global = traced.function.closure.is_module and not call.scope.binds(name)
     require(call.file is traced.function.file and (is_beside or is_global))
+    require(not is_shadowed(name, call))
     return name
 
 
