@@ -87,7 +87,7 @@ def _uses_of(facts: Facts, name: str) -> _Uses:
 def _is_always_followed(facts: Facts, name: str) -> bool:
     return all(
         _is_followed(facts, mention.parent)
-        for mention in facts.mentions(name)
+        for mention in facts.some_mentions(name)
         if last_name(getattr(mention.parent.node, "func", mention.node)) == last_name(mention.node)
     )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import NamedTuple, TypeVar, cast
@@ -88,17 +88,16 @@ class Facts:
     def mentions(self, name: str) -> list[Site]:
         """Where the name is used, as a variable, an attribute or under an import's alias."""
         if name not in self._mentions:
-            self._mentions[name] = self._find_mentions(name)
+            self._mentions[name] = sorted(self.some_mentions(name), key=lambda site: site.span)
         return self._mentions[name]
 
-    def _find_mentions(self, name: str) -> list[Site]:
-        found = []
+    def some_mentions(self, name: str) -> Iterator[Site]:
+        """The same in no order, for a search that may stop early."""
         for file in self.files:
             if name in file.source.text:
                 aliases = re.findall(rf"\b{re.escape(name)}\s+as\s+(\w+)", file.source.text)
-                found += file.attributes(name)
-                found += (site for each in {name, *aliases} for site in file.names(each))
-        return sorted(found, key=lambda site: site.span)
+                yield from file.attributes(name)
+                yield from (site for each in {name, *aliases} for site in file.names(each))
 
 
 def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:

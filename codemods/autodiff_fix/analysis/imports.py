@@ -90,10 +90,11 @@ class Imports:
         return None
 
     def child(self, package: Path, name: str) -> Path | None:
-        listing = self._listing(package)
+        spelled = str(package)
+        listing = self._listings.get(spelled) or self._listing(package)
         if name not in listing and f"{name}.py" not in listing:
             return None
-        key = str(package), name
+        key = spelled, name
         if key not in self._children:
             found = None
             if name in listing:

@@ -40,8 +40,9 @@ _ALIASED = re.compile(rb"import\b.*\bas\s+$")
 _FIT = b".fit(", re.compile(b"")
 _COMPILE = b".compile(", re.compile(b"")
 _FROM_AUTOGRAD = re.compile(rb"autograd[ \t]+import")
-_IMPORTS_FUNCTION = re.compile(
-    rb"tensorflow[\w.]*[ \t]+import[ \t]*(\*|(\([^)]*|[^\n]*)\bfunction\b)"
+_IMPORTS_FUNCTION = (
+    b"tensorflow",
+    re.compile(rb"tensorflow[\w.]*[ \t]+import[ \t]*(\*|(\([^)]*|[^\n]*)\bfunction\b)"),
 )
 
 
@@ -78,7 +79,7 @@ def autodiff_in(data: bytes) -> list[int]:
         words += [b"grad", b"backward"] if _FROM_AUTOGRAD.search(data) else []
     if b"tensorflow" in data or b"tf.function" in data:
         found += (o for o in _matches(data, *_FUNCTION) if _may_follow_tensorflow(data, o))
-        words += [b"function"] if _matches(data, b"tensorflow", _IMPORTS_FUNCTION) else []
+        words += [b"function"] if _matches(data, *_IMPORTS_FUNCTION) else []
     if (fits := _matches(data, *_FIT)) and _matches(data, *_COMPILE):
         found += fits
     words += [

@@ -41,7 +41,7 @@ class Relevance:
         self._exports: dict[str, dict[str, tuple[bytes, ...]]] = {}
         self._sizes: dict[str, int] = {}
         self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
-        self._ways_in_package: dict[Path, dict[Import, list[Way]]] = {}
+        self._ways_in_package: dict[str, dict[Import, list[Way]]] = defaultdict(dict)
         self._imports_in: dict[Path, tuple[Path, ...]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
@@ -70,7 +70,7 @@ class Relevance:
         file = self._imports.file_of(module)
         if file is None:
             return {}
-        if str(file) not in self._exports:
+        if (found := self._exports.get(str(file))) is None:
             found = self._exports[str(file)] = {}  # Modules may import each other.
             is_plain = file.name != "__init__.py" and self._imports.top_of(file) != file
             if is_plain and str(file) in self._sizes and self._own.get(str(file)) == []:
@@ -92,7 +92,7 @@ class Relevance:
                 # A script's helper may just pass the work on. In a package that is too far.
                 offsets = offsets + self._imported(file, layout)
             found.update(outline_of(layout, offsets).exports)
-        return self._exports[str(file)]
+        return found
 
     def size_of(self, file: Path) -> int:
         self.exports(file)
@@ -138,9 +138,13 @@ class Relevance:
         """The files of a package mostly import the same things."""
         top, neighbours = vantage
         first = statement.module.partition(".")[0]
-        if statement.level or first in neighbours or f"{first}.py" in neighbours:
+        if statement.level:
+            base = str(importer).rsplit(os.sep, statement.level)[0]
+        elif first in neighbours or f"{first}.py" in neighbours:
             return list(self._ways_of(statement, importer))
-        known = self._ways_in_package.setdefault(top, {})
+        else:
+            base = str(top)
+        known = self._ways_in_package[base]
         if (ways := known.get(statement)) is None:
             ways = known[statement] = list(self._ways_of(statement, importer))
         return ways

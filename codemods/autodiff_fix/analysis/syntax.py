@@ -341,5 +341,6 @@ def is_written(node: ast.AST) -> bool:
 
 def line_range(node: ast.AST) -> tuple[int, int]:
     """The first and last line, decorators included."""
-    first = getattr(next(iter(getattr(node, "decorator_list", ())), node), "lineno", 1)
+    decorators = getattr(node, "decorator_list", None)
+    first = getattr(decorators[0] if decorators else node, "lineno", 1)
     return first, getattr(node, "end_lineno", first)

@@ -67,6 +67,7 @@ def suggests_expected_error(name: str) -> bool:
     return "raises" in name.lower()
 
 
+@cache
 def subject_of(name: str) -> str:
     """What is left of a name without words such as `optimizer`: `g` for `optimizerG`."""
     subject = "".join(word for word in words_of(name) if word not in _FILLER)

@@ -38,12 +38,11 @@ def plain(machine: Machine, node: ast.Assign | ast.AnnAssign) -> None:
 
 
 def assign(machine: Machine, target: ast.expr, value: Value) -> None:
-    site = machine.site(target)
+    site = Site(machine.context.frame.file, target)
     if isinstance(target, (ast.Tuple, ast.List)):
         _unpack(machine, target, value, site)
         return
-    if isinstance(value, Node) and not value.origin.is_named:
-        origin = value.origin
+    if type(value) is Node and not (origin := value.alias_of or value).is_named:
         origin.is_named = True
         if origin.op in (Op.CALL, Op.ELEMENT, Op.PLAIN, Op.MERGE):
             origin.name = last_name(target)  # An unknown goes by the first name that it is given.

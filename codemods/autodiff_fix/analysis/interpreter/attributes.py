@@ -67,6 +67,24 @@ def read(machine: Machine, owner: Value, name: str, site: Site) -> Value:
 
 def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | None:
     """An attribute that the program has set or defined, or that names part of a module."""
+    if not isinstance(owner, Thing):
+        return _of_namespace(machine, owner, name, site)
+    thing = (owner.alias_of or owner) if type(owner) is Node else owner
+    if name in thing.cells:
+        value = machine.narrow(thing.cells[name])
+        machine.access(Read, site, thing, name, value)
+        return value
+    if isinstance(owner, Instance):
+        if name == "__class__":
+            return owner.of
+        member = definitions.find(machine, owner.of.lineage, name, site)
+        if isinstance(member, Const):
+            machine.access(Read, site, owner, name, member)
+        return _bind(machine, member, owner, site)
+    return None
+
+
+def _of_namespace(machine: Machine, owner: Value, name: str, site: Site) -> Value | None:
     if isinstance(owner, External):
         return of_external(owner.name, name)
     if isinstance(owner, ModuleRef):
@@ -79,18 +97,6 @@ def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | No
         lineage = receiver.of.lineage if isinstance(receiver, Instance) else owner.after.lineage
         later = lineage[lineage.index(owner.after) + 1 :] if owner.after in lineage else []
         return _bind(machine, definitions.find(machine, later, name, site), receiver, site)
-    thing = identity(owner)
-    if isinstance(thing, Thing) and name in thing.cells:
-        value = machine.narrow(thing.cells[name])
-        machine.access(Read, site, thing, name, value)
-        return value
-    if isinstance(owner, Instance):
-        if name == "__class__":
-            return owner.of
-        member = definitions.find(machine, owner.of.lineage, name, site)
-        if isinstance(member, Const):
-            machine.access(Read, site, owner, name, member)
-        return _bind(machine, member, owner, site)
     return None
 
 

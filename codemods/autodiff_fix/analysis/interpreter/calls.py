@@ -50,26 +50,24 @@ from autodiff_fix.frameworks.meanings import Meaning
 
 
 def evaluate_call(machine: Machine, node: ast.Call) -> Value:
-    result = _evaluate(machine, node)
-    if isinstance(result, Node) and result.site.node is node:
+    site, function = Site(machine.context.frame.file, node), node.func
+    if type(function) is ast.Attribute:
+        receiver = expressions.evaluate(machine, function.value)
+        result = call_method(machine, receiver, function.attr, _arguments(machine, node, site))
+    else:
+        callee = expressions.evaluate(machine, function)
+        machine.callees[node].append(callee)
+        result = call(machine, callee, _arguments(machine, node, site))
+    if type(result) is Node and result.site.node is node:
         return result
-    return tensors.used(machine, result, machine.site(node))
+    return tensors.used(machine, result, site)
 
 
-def _evaluate(machine: Machine, node: ast.Call) -> Value:
-    if isinstance(node.func, ast.Attribute):
-        receiver = expressions.evaluate(machine, node.func.value)
-        return call_method(machine, receiver, node.func.attr, _arguments(machine, node))
-    callee = expressions.evaluate(machine, node.func)
-    machine.callees[node].append(callee)
-    return call(machine, callee, _arguments(machine, node))
-
-
-def _arguments(machine: Machine, node: ast.Call) -> Call:
-    given = Call(Site(machine.context.frame.file, node), [], {})
+def _arguments(machine: Machine, node: ast.Call, site: Site) -> Call:
+    given = Call(site, [], {})
     for argument in node.args:
         value = expressions.evaluate(machine, argument)
-        if isinstance(argument, ast.Starred):
+        if type(argument) is ast.Starred:
             items = loops.collect(machine, value, given.site)
             given.positional += (entry for _, entry in items.entries)
             given.is_open |= not items.exact
@@ -88,12 +86,14 @@ def _arguments(machine: Machine, node: ast.Call) -> Call:
 
 
 def call_method(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
-    if isinstance(receiver, Choice):
+    if type(receiver) is Choice:
         return machine.fork(receiver, given.site, lambda v: call_method(machine, v, name, given))
-    site = given.site.at(getattr(given.site.node, "func", given.site.node))
-    callee = attributes.defined(machine, receiver, name, site)
-    is_unset = isinstance(callee, Node) and callee.op == Op.PART
-    if callee is None or is_unset:
+    if type(receiver) is External:
+        callee: Value | None = attributes.of_external(receiver.name, name)
+    else:
+        site = Site(given.site.file, getattr(given.site.node, "func", given.site.node))
+        callee = attributes.defined(machine, receiver, name, site)
+    if callee is None or (type(callee) is Node and callee.op == Op.PART):
         machine.callees[given.site.node].append(Method(receiver, name))
         return methods.call(machine, receiver, name, given)
     machine.callees[given.site.node].append(callee)

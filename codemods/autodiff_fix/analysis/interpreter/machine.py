@@ -253,7 +253,7 @@ class Machine:
 
     def narrow(self, value: Value) -> Value:
         """The value without the options that the current path rules out."""
-        if not isinstance(value, Choice) or self.guard == ALWAYS:
+        if type(value) is not Choice or self.guard == ALWAYS:
             return value
         left = [each for each in value.options if self.conditions.compatible(each[0], self.guard)]
         if len(left) == 1:

@@ -20,7 +20,7 @@ from autodiff_fix.analysis.interpreter import (
 from autodiff_fix.analysis.interpreter.machine import Machine
 from autodiff_fix.analysis.sketches import Unread
 from autodiff_fix.analysis.syntax import Site
-from autodiff_fix.analysis.values import NONE, Const, Mode, Value, options_of
+from autodiff_fix.analysis.values import NONE, Choice, Const, Mode, Value, options_of
 from autodiff_fix.frameworks.meanings import Meaning
 
 _LOGGERS = frozenset({"logger", "logging", "log", "warnings"})
@@ -151,6 +151,8 @@ def _expression(machine: Machine, node: ast.Expr | ast.Assert) -> None:
     if machine.is_skimming and not machine.run.traces and _only_reports(machine, node):
         return
     value = expressions.evaluate(machine, node.value if isinstance(node, ast.Expr) else node.test)
+    if not isinstance(value, (Mode, Choice)):
+        return
     modes = {each.meaning for _, each in options_of(value) if isinstance(each, Mode)}
     if modes and "set_grad_enabled" in machine.context.frame.file.lines_of(node):
         machine.change(machine, "grad_is_off", Meaning.NO_GRAD in modes)

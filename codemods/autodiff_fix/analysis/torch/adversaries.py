@@ -37,12 +37,12 @@ class _Shape:
     # (later network, earlier network) for each network that is fed by another.
     chains: set[tuple[Thing, Thing]]
     # For each network, the networks behind each of its inputs.
-    inputs: set[tuple[Thing, frozenset[Thing]]]
+    inputs: dict[Thing, set[frozenset[Thing]]]
     # Networks whose output is concatenated with something that is not theirs.
     mixed: set[Thing]
 
     def sees_real_data(self, discriminator: Thing, generator: Thing) -> bool:
-        return any(n is discriminator and generator not in behind for n, behind in self.inputs)
+        return any(generator not in behind for behind in self.inputs.get(discriminator, ()))
 
 
 def adversaries_in(weights: Weights, passes: list[Pass]) -> Iterator[Adversaries]:
@@ -100,7 +100,7 @@ def _is_real_half(
 
 
 def _shape(weights: Weights, this: Pass) -> _Shape:
-    shape = _Shape(set(), set(), set())
+    shape = _Shape(set(), {}, set())
     behind: dict[Node, frozenset[Thing]] = {}
     for node in reversed(this.reach):
         if node.op == Op.USE and len(node.parents) == 1 and node.kind is not Kind.NUMBER:
@@ -116,7 +116,7 @@ def _shape(weights: Weights, this: Pass) -> _Shape:
             shape.mixed |= {each for each in earlier if not all(each in s for s in sources)}
         network = _network(weights, node)
         if network and network not in earlier:
-            shape.inputs.add((network, earlier))
+            shape.inputs.setdefault(network, set()).add(earlier)
             shape.chains |= {(network, each) for each in earlier}
         behind[node] = earlier | {network} if network else earlier
     return shape

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
-from autodiff_fix.analysis.conditions import NEVER, Guard
+from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.context import call_path, loop_between
 from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step, Zero
 from autodiff_fix.analysis.facts import Facts, derived
@@ -125,7 +125,8 @@ def passes_through(facts: Facts) -> dict[Node, list[Pass]]:
 def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: Backward) -> Pass:
     conditions = facts.conditions
     nodes = upstream(
-        (r for _, r in event.roots), lambda n: is_uncut(n) and not _is_batch(weights, n)
+        (root for _, root in event.roots),
+        lambda node: node.cut is None and not (node.op == Op.ELEMENT and _is_batch(weights, node)),
     )
     if event.inputs is not None:
         wanted = leading_to(nodes, lambda node: _is_input(weights, event, node))
@@ -153,17 +154,20 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
     unsure = event.guard, NEVER, NEVER
     for node in filter(is_uncut, nodes):
         flow, loss, network = reach[node], in_loss[node], in_network[node]
-        is_plain = flow == event.guard and {loss, network} <= {flow, NEVER}
+        is_plain = flow == event.guard and loss in (flow, NEVER) and network in (flow, NEVER)
         if not is_plain and any(conditions.is_intricate(e, 4) for e in (flow, loss, network)):
             flow, loss, network = reach[node], in_loss[node], in_network[node] = unsure
-        is_network = weights.is_source(node) and not node.is_leaf
-        if is_network:
+        if weights.is_source(node) and not node.is_leaf:
             loss, network = NEVER, conditions.either(loss, network)
         elif node.doubtful:
             network = NEVER
         for guard, parent in node.parents:
-            detached_at = parent.origin.detached_at
-            if parent in reach and not (detached_at is not None and detached_at < node.time):
+            detached_at = (parent.alias_of or parent).detached_at
+            if parent not in reach or (detached_at is not None and detached_at < node.time):
+                continue
+            if guard == ALWAYS and reach[parent] == NEVER:
+                reach[parent], in_loss[parent], in_network[parent] = flow, loss, network
+            else:
                 for table, part in ((reach, flow), (in_loss, loss), (in_network, network)):
                     if part != NEVER:
                         table[parent] = either(table[parent], both(part, guard))
@@ -173,10 +177,10 @@ def _trace(facts: Facts, weights: Weights, run: Run, timeline: Timeline, event: 
     return Pass(event, run, timeline, reach, sure, holders)
 
 
-def _is_batch(weights: Weights, node: Node) -> bool:
+def _is_batch(weights: Weights, element: Node) -> bool:
     """What a loop draws from an unknown source, such as a loader, brings no graph with it."""
-    is_drawn = node.op == Op.ELEMENT and not isinstance(node.site.node, ast.Name | ast.Subscript)
-    return is_drawn and is_unknown(node) and not weights.is_live(node)
+    is_drawn = not isinstance(element.site.node, ast.Name | ast.Subscript)
+    return is_drawn and is_unknown(element) and not weights.is_live(element)
 
 
 def _is_input(weights: Weights, event: Backward, node: Node) -> bool:
