@@ -39,6 +39,8 @@ class Const(Value):
 
 
 NONE = Const(None)
+# The cell in which the result of `torch.tensor` and the like has what it was made from.
+WRAPPED = "<wrapped>"
 
 
 @dataclass(unsafe_hash=True, slots=True)

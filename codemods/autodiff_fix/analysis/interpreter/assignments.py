@@ -120,6 +120,9 @@ def delete(machine: Machine, node: ast.Delete) -> None:
             if isinstance(whole, Items):
                 containers.remove(machine, whole, site, everything=ast.unparse(target.slice) == ":")
             continue
+        if isinstance(target, ast.Attribute) and target.attr == "grad":
+            assign(machine, target, NONE)
+            continue
         value = expressions.evaluate(machine, target)
         owner: Value = machine.context.scope
         if isinstance(target, ast.Attribute):

@@ -35,6 +35,7 @@ from autodiff_fix.analysis.values import (
     Table,
     Value,
     contents,
+    function_in,
     identity,
     key_of,
 )
@@ -51,6 +52,8 @@ def call(machine: Machine, name: str, given: Call) -> Value:
     if machine.context.trace and name in ("range", "int", "float", "bool"):
         for value in given.values:
             machine.record(Branch, site, value=value)
+    if key := function_in(given.keywords.get("key")):
+        machine.run.skipped.append(key.site)
     if name in _TO_HOST:
         return tensors.derive(machine, site, name, given.values, Kind.NUMBER, cut=Cut.HOST)
     if name == "len" and isinstance(first, Items) and first.exact:

@@ -22,6 +22,7 @@ from autodiff_fix.analysis.interpreter import (
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
 from autodiff_fix.analysis.values import (
     NONE,
+    WRAPPED,
     Const,
     Cut,
     External,
@@ -113,6 +114,10 @@ def _rewrap(machine: Machine, callee: External, given: Call) -> Node:
     copy = tensors.derive(
         machine, given.site, callee.last, [given.first], Kind.TENSOR, cut=Cut.REWRAP
     )
+    wrapped = given.first
+    if isinstance(wrapped, Items):  # As it is now, since a list may be emptied later.
+        wrapped = machine.make(Items, given.site, entries=wrapped.entries)
+    copy.cells[WRAPPED] = wrapped
     return _collecting_gradients(copy, given)
 
 

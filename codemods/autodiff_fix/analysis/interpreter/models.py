@@ -53,6 +53,7 @@ from autodiff_fix.analysis.values import (
     by_time,
     contents,
     flag,
+    function_in,
     identity,
     nodes_in,
 )
@@ -399,4 +400,6 @@ def _each_module(machine: Machine, model: Model, name: str, given: Call) -> Valu
         )
     for each in own:
         calls.call(machine, given.first, Call(site, [each]))
+    if function := function_in(given.first):
+        machine.run.skipped.append(function.site)  # For the framework's layers.
     return model

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 from dataclasses import dataclass
 
 from autodiff_fix.analysis.context import Loop
@@ -10,11 +9,9 @@ from autodiff_fix.analysis.events import Access, Append, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_linear, is_uncut, leading_to, upstream
 from autodiff_fix.analysis.torch.conflicts import Conflict
+from autodiff_fix.analysis.torch.scalars import ADDING, is_reduced
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Op, by_time, nodes_in
-from autodiff_fix.frameworks import hints, operations
-
-_ADDING = frozenset({"add", "sub", "neg", Op.USE, Op.MERGE})
+from autodiff_fix.analysis.values import Node, by_time, nodes_in
 
 
 @dataclass(frozen=True)
@@ -61,27 +58,11 @@ def carried_by(facts: Facts, conflict: Conflict) -> Carried:
 def _is_total_of_losses(facts: Facts, carried: Node) -> bool:
     """Whether it is a number from before the loop, to which each round only adds scalars."""
     is_live = weights_of(facts).is_live
-    added = upstream([carried], lambda node: node.op in _ADDING)
+    added = upstream([carried], lambda node: node.op in ADDING)
     starts_as_number = any(
         node.op in ("add", "sub") and sum(is_live(parent) for _, parent in node.parents) == 1
         for node in added
     )
     return starts_as_number and all(
-        _is_scalar(facts, node) for node in added if is_live(node) and node.op not in _ADDING
+        is_reduced(facts, node) for node in added if is_live(node) and node.op not in ADDING
     )
-
-
-def _is_scalar(facts: Facts, term: Node) -> bool:
-    is_live = weights_of(facts).is_live
-    scaled = upstream([term], lambda node: node.op in _ADDING or node.op in operations.SCALINGS)
-    ends = (n for n in scaled if is_live(n) and n.op not in _ADDING | operations.SCALINGS)
-    return all(
-        hints.suggests_loss(node.name or node.op)
-        or (node.op in operations.REDUCTIONS and not _has_axis(node.site.node))
-        for node in ends
-    )
-
-
-def _has_axis(call: ast.AST) -> bool:
-    given = [*getattr(call, "args", ()), *(each.value for each in getattr(call, "keywords", ()))]
-    return any(isinstance(each, ast.Constant | ast.UnaryOp | ast.Tuple) for each in given)

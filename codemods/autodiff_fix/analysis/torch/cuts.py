@@ -11,6 +11,7 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms
 from autodiff_fix.analysis.syntax import Site, is_written
 from autodiff_fix.analysis.torch.passes import Pass, passes_through
+from autodiff_fix.analysis.torch.scalars import may_be_number
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Kind, Node, Op, by_time
 from autodiff_fix.frameworks import operations
@@ -44,7 +45,7 @@ def is_one_tensor(facts: Facts, node: Node) -> bool:
     origin = node.origin
     if origin.kind in (Kind.NUMBER, Kind.ARRAY) or origin in _containers(facts):
         return False
-    return origin.op not in _NOT_ONE_TENSOR
+    return origin.op not in _NOT_ONE_TENSOR and not may_be_number(facts, node)
 
 
 def can_detach(facts: Facts, site: Site, is_spare: Callable[[Node], bool]) -> bool:

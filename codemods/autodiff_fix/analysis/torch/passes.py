@@ -21,7 +21,7 @@ from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, upstre
 from autodiff_fix.analysis.runs import Run, grouped
 from autodiff_fix.analysis.torch.adversaries import adversaries_in
 from autodiff_fix.analysis.torch.weights import Weights, unknown_optimizers, weights_of
-from autodiff_fix.analysis.values import Model, Node, Op, Optimizer, Thing, by_time
+from autodiff_fix.analysis.values import Layer, Model, Node, Op, Optimizer, Thing, by_time
 
 Touch = Step | Zero | GradientRead | Overwrite
 
@@ -315,12 +315,21 @@ def _own_by_use(facts: Facts, this: Pass, holder: Thing) -> bool:
             if isinstance(touch, Step) and not getattr(touch.optimizer, "exact", True):
                 this.unsure.add(holder)
             break
-        is_whole = not touch.partial and (
-            not isinstance(touch.subject, Optimizer) or touch.subject.exact
-        )
+        is_whole = _clears_all_of(weights_of(facts), touch, holder)
         if is_whole and (surviving := conditions.without(surviving, touch.guard)) == NEVER:
             break
     return any(isinstance(touch, Step | GradientRead) for touch in this.timeline.touches(holder))
+
+
+def _clears_all_of(weights: Weights, zero: Zero, holder: Thing) -> bool:
+    subject, families = zero.subject, weights.families
+    if zero.partial or (isinstance(subject, Optimizer) and not subject.exact):
+        return False
+    if not isinstance(holder, Layer) or is_unknown(subject) or families.covers(subject, holder):
+        return True
+    # It may have only some of a `Sequential`'s layers.
+    layers = (e for e in families.members(holder) if isinstance(e, Layer) and not e.parts)
+    return all(subject in weights.optimizers_of(each) for each in layers if each.has_weights)
 
 
 def _stepped_earlier_in_round(this: Pass, step: Step) -> bool:

@@ -15,7 +15,7 @@ from autodiff_fix.analysis.torch.conflicts import Conflict, Remedy, conflicts_in
 from autodiff_fix.analysis.torch.passes import Pass, passes_by_run, passes_of, passes_through
 from autodiff_fix.analysis.torch.unseen import has_unseen_pass
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import NONE, Node, Op, Scope, Value, nodes_in
+from autodiff_fix.analysis.values import NONE, Node, Op, Scope, Value, by_time, nodes_in
 from autodiff_fix.frameworks import hints
 
 
@@ -64,6 +64,8 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
 
     if not saved.isdisjoint(_handed_on(facts, run)):
         return True
+    if run.is_open and run.frames and min(map(by_time, saved)) < run.frames[0].started:
+        return True  # The graph is older than the call, which may well be repeated.
     is_stepped = any(step.time > event.time for step in run.all(Step)[-1:])
     if not (is_stepped or is_explained) and any(map(_may_bring_a_graph, this.reach)):
         return True

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import ast
 
-from autodiff_fix.analysis.events import Overwrite, Step
+from autodiff_fix.analysis.events import GradientRead, Overwrite, Step
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, is_view, upstream
+from autodiff_fix.analysis.runs import Run
 from autodiff_fix.analysis.syntax import last_name
 from autodiff_fix.analysis.torch.passes import Pass
+from autodiff_fix.analysis.torch.scalars import has_no_axes, may_all_be_absent, may_be_number
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, Thing
-from autodiff_fix.frameworks import hints, operations, torch
+from autodiff_fix.analysis.values import WRAPPED, Items, Node, Thing, options_of
+from autodiff_fix.frameworks import operations, torch
 
 
 def is_changed_in_place(facts: Facts, this: Pass, cuts: list[Node]) -> bool:
@@ -50,22 +52,26 @@ def _works_in_place(facts: Facts, node: Node) -> bool:
     return is_method or any(each.arg == torch.IN_PLACE_OPTION for each in keywords)
 
 
-def is_scalar(facts: Facts, tensor: Node) -> bool:
-    """Whether it is made only of whole reductions, and so has no axis."""
-    weights = weights_of(facts)
-    outer = upstream([tensor], lambda node: not _reduces_fully(node))
-    return not any(
-        weights.is_source(node) or node.op in operations.REARRANGEMENTS | {"stack"}
-        for node in outer
-        if not _reduces_fully(node)
+def stands_in_for(facts: Facts, run: Run, wrapping: Node) -> bool:
+    """Whether what `torch.tensor` was given, stacked if it is a list, can always take its place."""
+    wrapped = wrapping.cells.get(WRAPPED, wrapping)
+    if run.about(GradientRead, wrapping):
+        return False  # Only a leaf has a `.grad`.
+    entries = wrapped.entries if isinstance(wrapped, Items) else options_of(wrapped)
+    values = [option for _, entry in entries for _, option in options_of(entry)]
+    tensors = [_before_cuts(each) for each in values if isinstance(each, Node)]
+    is_live = weights_of(facts).is_live
+    if len(tensors) < len(values) or any(
+        may_be_number(facts, each) or not (is_live(each) or each.parents) for each in tensors
+    ):
+        return False
+    if not isinstance(wrapped, Items):
+        return True
+    is_alike = len({each.origin.site for each in tensors}) == 1
+    return not may_all_be_absent(facts, wrapping, [guard for guard, _ in entries]) and (
+        is_alike or all(has_no_axes(facts, each) for each in tensors)
     )
 
 
-def _reduces_fully(node: Node) -> bool:
-    call = node.site.node
-    if not isinstance(call, ast.Call) or call.keywords:
-        return False
-    if node.op in operations.REDUCTIONS and isinstance(call.func, ast.Attribute):
-        axes = (ast.Constant, ast.Tuple, ast.UnaryOp)
-        return not any(isinstance(each, axes) for each in call.args)
-    return hints.suggests_loss(node.op)
+def _before_cuts(node: Node) -> Node:
+    return node.parents[0][1] if node.cut and node.parents else node

@@ -13,7 +13,8 @@ from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.runs import last_before
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
 from autodiff_fix.analysis.torch.passes import passes_by_holder, passes_through
-from autodiff_fix.analysis.torch.revival import is_changed_in_place, is_scalar
+from autodiff_fix.analysis.torch.revival import is_changed_in_place, stands_in_for
+from autodiff_fix.analysis.torch.scalars import has_no_axes
 from autodiff_fix.analysis.torch.starvation import (
     NeverZeroed,
     Severed,
@@ -42,13 +43,17 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
         code = tensor.code if _is_atom(tensor.node) else f"({tensor.code})"
         changes = (Replace(site.span, code),)
         # `+=` takes a number, but no tensor with more axes than its target.
-        fits = isinstance(site.statement.node, ast.Assign) or is_scalar(facts, outer.parents[0][1])
+        fits = isinstance(site.statement.node, ast.Assign) or has_no_axes(
+            facts, outer.parents[0][1]
+        )
         safety = Safety.SAFE if fits and not may_crash else Safety.UNSAFE
         return Fix(f"use `{tensor.text}`, which keeps the graph", safety, changes, True)
     if not _is_plain_wrapping(facts, fault):
         return None
     if outer.cut is Cut.REWRAP:
         inner = site.child("args", 0)
+        if not all(stands_in_for(facts, fault.backward.run, e) for e in facts.nodes_at[site.node]):
+            return None
     else:
         while last_name(site.parent.node) in _UNWRAPPED and isinstance(
             site.parent.parent.node, ast.Call
@@ -221,13 +226,15 @@ def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix | None:
 def _has_one_place_to_zero(facts: Facts, fault: NeverZeroed, optimizer: Thing) -> bool:
     """With a zeroing in an outer loop, it may be the step that is misplaced."""
     run, holders = fault.backward.run, fault.backward.holders
+    weights = weights_of(facts)
+    parts = (part for holder in holders for part in weights.families.members(holder))
     passes = (each.event for holder in holders for each in passes_by_holder(facts)[holder])
     return (
         isinstance(optimizer, Optimizer)
         and zeros_by_optimizer(facts, run).keys().isdisjoint((optimizer, None))
         and not (run.all(GradientRead) or has_unseen_pass(facts, run))
         and not _may_be_read_after_step(facts, fault, optimizer)
-        and all(len(weights_of(facts).optimizers_of(each)) <= 1 for each in holders)
+        and all(len(weights.optimizers_of(each)) <= 1 for each in parts)
         and len(set(map(call_path, passes))) == 1
         and len(set(map(call_path, steps_by_optimizer(facts, run)[optimizer]))) == 1
     )

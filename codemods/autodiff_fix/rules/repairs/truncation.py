@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from functools import reduce
 
 from autodiff_fix.analysis.context import Frame, site_in
 from autodiff_fix.analysis.events import Access, Step, Write
@@ -26,6 +27,7 @@ from autodiff_fix.analysis.values import (
     Value,
     by_time,
     contents,
+    nodes_in,
 )
 from autodiff_fix.changes import Insert, Move, Side
 from autodiff_fix.findings import Fix, Safety
@@ -37,7 +39,7 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
         return _restarting_fix(carried)
     if not carried.stores or not all(isinstance(store, Write) for store in carried.stores):
         return None
-    if _would_end_training(facts, conflict, carried):
+    if _would_end_training(facts, conflict, carried) or _may_be_restarted(facts, conflict, carried):
         return None
     for frame in conflict.first.event.context.frame.stack():
         paths = [_path(store, frame) for store in carried.stores]
@@ -60,9 +62,8 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
                 f"detach {listed([p or '' for p in paths])} "
                 "after the backward pass, keeping its value"
             )
-            return Fix(
-                description, Safety.SAFE, (Insert(Side.AFTER, anchor.span, "\n".join(lines)),)
-            )
+            safety = Safety.UNSAFE if _helper_may_skip_pass(facts, conflict, frame) else Safety.SAFE
+            return Fix(description, safety, (Insert(Side.AFTER, anchor.span, "\n".join(lines)),))
         if frame is carried.loop.frame:
             break
     return None
@@ -83,6 +84,31 @@ def _would_end_training(facts: Facts, conflict: Conflict, carried: Carried) -> b
         and weights_of(facts).optimizers_of(start.value.origin)
         for start in starts
     )
+
+
+def _may_be_restarted(facts: Facts, conflict: Conflict, carried: Carried) -> bool:
+    """Whether the state may hold a new graph, such as a learned start, by the time of the pass."""
+    first, is_live = conflict.first, weights_of(facts).is_live
+    return any(
+        is_live(node) and (node.origin.is_leaf or node.origin not in first.reach)
+        for store in carried.stores
+        for write in between(
+            first.run.at(Write, store.owner, store.name), store.time, first.event.time
+        )
+        if write.site != store.site
+        for node in nodes_in(write.value)
+    )
+
+
+def _helper_may_skip_pass(facts: Facts, conflict: Conflict, frame: Frame) -> bool:
+    """A cut after such a call would also shorten the windows that span several rounds."""
+    first = conflict.first
+    helper = next((f for f in first.event.context.frame.stack() if f.caller is frame), None)
+    if helper is None:
+        return False
+    passes = passes_between(facts, first.run, helper.started, helper.ended + 1)
+    any_runs = reduce(facts.conditions.either, (each.event.guard for each in passes))
+    return not facts.conditions.implies(helper.scope.guard, any_runs)
 
 
 def _path(store: Access, frame: Frame) -> str | None:
