@@ -15,15 +15,16 @@ new learning rate or loss weight afterwards raises nothing and changes nothing.
 
 An entry of a dict or a dataclass is converted right after its owner is made. The variable takes the
 type of the tensors that it is combined with. Eager code that prints or keeps the value gets
-`float(...)`. Where eager code compares it, the variable is `float64` and is cast in the trace, so
-that no threshold moves.
+`float(...)`. Where it is a count, or eager code compares it, the variable is `float64` and is cast
+in the trace, so that it counts past 2**24 and no threshold moves.
 
 A flag, a name or a count that the traced function itself reads becomes its argument, so that each
 value gets a graph of its own.
 
 Fix safety: safe, since a value assigned after tracing was meant to take effect. It changes the
-results, and may add a variable to a checkpoint. There is no fix for a tensor, a layer's
-`trainable`, or a flag whose other branch would make variables.
+results, and may add a variable to a checkpoint. It is unsafe where code copies or lists the owner's
+attributes or variables. There is no fix for a tensor, a layer's `trainable`, a flag whose other
+branch would make variables, or under mixed precision.
 """
 
 from __future__ import annotations

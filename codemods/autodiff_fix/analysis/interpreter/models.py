@@ -30,7 +30,7 @@ from autodiff_fix.analysis.interpreter import (
     unseen,
 )
 from autodiff_fix.analysis.interpreter.machine import Call, Machine
-from autodiff_fix.analysis.syntax import Site, last_name
+from autodiff_fix.analysis.syntax import Site, argument, last_name
 from autodiff_fix.analysis.values import (
     NONE,
     Const,
@@ -176,7 +176,8 @@ def _call_layer(machine: Machine, layer: Layer, given: Call) -> Value:
     is_one = layer.copy_of is None and not (layer.is_keras and layer.type_name == "Model")
     kind = Kind.TENSOR if is_one or layer.is_keras else Kind.UNKNOWN
     cut = Cut.DISCRETE if layer.is_metric else None
-    dtype = "float32" if layer.is_keras else None
+    has_default_type = layer.is_keras and not argument(layer.site.node, None, "dtype")
+    dtype = "float32" if has_default_type else None
     output = tensors.derive(
         machine, site, op, given.values, kind, holder=holder, saves=saves, cut=cut, dtype=dtype
     )

@@ -13,7 +13,7 @@ from autodiff_fix.analysis.context import Trace, site_in
 from autodiff_fix.analysis.events import Access, Append, Build, Creation, Escape, Overwrite, Write
 from autodiff_fix.analysis.facts import Facts, derived, derived_for
 from autodiff_fix.analysis.graph import is_unknown
-from autodiff_fix.analysis.runs import Run
+from autodiff_fix.analysis.runs import Run, grouped
 from autodiff_fix.analysis.syntax import Site, last_name, own_nodes
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
 from autodiff_fix.analysis.tensorflow.tapes import families_of
@@ -90,6 +90,17 @@ def made_each_trace(facts: Facts) -> Iterator[MadeEachTrace]:
             is_guarded = any(_is_conditional(site_in(creation, frame)) for frame in frames)
             if not (is_guarded and _is_kept(facts, run, made, trace)):
                 yield MadeEachTrace(run, made, site, creation, trace)
+
+
+def creations_like(facts: Facts, creation: Creation) -> list[Creation]:
+    """All that the same call makes, in and out of traces."""
+    return _creations_by_site(facts)[creation.site]
+
+
+@derived
+def _creations_by_site(facts: Facts) -> dict[Site, list[Creation]]:
+    creations = (each for run in facts.all_runs for each in run.all(Creation))
+    return grouped(creations, lambda each: [each.site])
 
 
 def _has_variables(facts: Facts, run: Run, made: Thing) -> bool:

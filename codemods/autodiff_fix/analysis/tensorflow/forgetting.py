@@ -30,13 +30,15 @@ def forgotten_by(facts: Facts, life: Life, query: Query, since: Thing) -> Forgot
     def is_new(node: Node) -> bool:
         return node.time > since.time
 
+    def is_passed(node: Node) -> bool:
+        """An item that is picked off the tape, as by a `for`, leads on to its list."""
+        return (is_new(node) or not life.has_recorded(node.origin)) and is_followed(life, node)
+
     reached = upstream((node for _, node in query.targets), lambda node: is_followed(life, node))
     subjects = [source_subject(each) for each in query.sources]
     is_source = reader_of(facts, subjects)
     leads = leading_to(reached, is_source, lambda node: is_followed(life, node))
-    recent = upstream(
-        (node for _, node in query.targets), lambda n: is_new(n) and is_followed(life, n)
-    )
+    recent = upstream((node for _, node in query.targets), is_passed)
     old = [
         node
         for node in reversed(recent)

@@ -16,7 +16,7 @@ from autodiff_fix.analysis.syntax import (
     names_written,
 )
 from autodiff_fix.analysis.tensorflow.forgetting import Forgotten
-from autodiff_fix.analysis.tensorflow.tapes import Life
+from autodiff_fix.analysis.tensorflow.tapes import Life, may_be_same_tensor
 from autodiff_fix.analysis.values import Node, Op, Value, by_time, contents, identity
 from autodiff_fix.changes import Change, Insert, Remove, Replace, Side
 from autodiff_fix.findings import Fix, Safety
@@ -176,8 +176,13 @@ def _is_read_by_tape(life: Life, update: Overwrite) -> bool:
 def _intermediates(found: Forgotten) -> list[str] | None:
     """The expressions that give the shared tensors, each tensor once, and nothing else."""
     wanted = {node.origin for node in found.intermediates}
-    if any(source.origin in wanted for source in found.query.sources):
-        return None  # Its own gradient would be counted twice.
+    sources = {source.origin for source in found.query.sources}
+    twins = [twin for node in wanted for twin in _may_be(node) if not twin.is_leaf]
+    if len(set(twins)) < len(twins) or not sources.isdisjoint(twins):
+        return None  # One gradient would be counted twice.
+    reached = upstream((node for _, node in found.query.targets), is_uncut)
+    if any(node.op == "losses" for node in reached):
+        return None  # A model's `losses` hold tensors of its last call, which have no name.
     names, covered = [], set[Value]()
     for code, value in _set_up_values(found):
         held = [identity(each) for each in contents(value)]
@@ -186,6 +191,17 @@ def _intermediates(found: Forgotten) -> list[str] | None:
             names.append(code)
             covered.update(held)
     return names if covered == wanted else None
+
+
+def _may_be(tensor: Node) -> set[Node]:
+    """The tensors that it may be. A cast or a `Dropout` with nothing to do returns its input."""
+
+    def may_return_input(node: Node) -> bool:
+        is_plain_layer = node.op[:1].isupper()
+        is_part = node.op in (Op.ELEMENT, Op.PART, "slice")
+        return is_plain_layer or node.op == "dropout" or (may_be_same_tensor(node) and not is_part)
+
+    return {node.origin for node in upstream([tensor], may_return_input)}
 
 
 def _set_up_values(found: Forgotten) -> list[tuple[str, Value]]:
@@ -224,4 +240,6 @@ def _uses_all(found: Forgotten) -> bool:
         life.conditions.implies(query.guard, n.guard)
         for n in life.run.nodes_between(found.since.time, query.time)
     )
-    return is_straight and uses >= {node.origin for node in found.intermediates}
+    shared = {node.origin for node in found.intermediates}
+    may_be_lists = any(user.op == Op.ELEMENT for node in shared for user in life.run.users_of(node))
+    return is_straight and uses >= shared and not may_be_lists

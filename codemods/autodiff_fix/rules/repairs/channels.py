@@ -20,7 +20,22 @@ from autodiff_fix.analysis.syntax import (
     parameters,
 )
 from autodiff_fix.analysis.tensorflow.leaks import Slot
-from autodiff_fix.analysis.values import Function, Instance, Scope, Value
+from autodiff_fix.analysis.tensorflow.traces import traces_by_site
+from autodiff_fix.analysis.values import (
+    NONE,
+    Function,
+    Instance,
+    Items,
+    Kind,
+    Node,
+    Op,
+    Scope,
+    Table,
+    Value,
+    contents,
+    nodes_in,
+    options_of,
+)
 from autodiff_fix.rules.repairs.callers import calls_of_traced, receiver_of, require
 from autodiff_fix.rules.repairs.naming import unused_name
 
@@ -70,6 +85,8 @@ class Party:
 
 def channel_for(slot: Slot) -> Channel:
     leak = slot.leaks[0]
+    require(all(_comes_back_unchanged(each.value) for each in slot.leaks))
+    require(not any(node.origin.is_leaf for each in slot.writes for node in nodes_in(each.value)))
     if isinstance(leak.owner, Instance | Scope):
         return Channel(slot, leak.name, isinstance(leak.owner, Instance))
     site, statement = leak.site, leak.site.statement.node
@@ -91,6 +108,18 @@ def channel_for(slot: Slot) -> Channel:
     value = stored_by(site).node
     name = value.id if isinstance(value, ast.Name) else "entry"
     return Channel(slot, name, "." in container.code, container.code, putting)
+
+
+def _comes_back_unchanged(value: Value) -> bool:
+    """A traced function returns the variables, numbers and strings in a container as tensors."""
+    containers = (each for _, each in options_of(value) if isinstance(each, Items | Table))
+    return all(
+        item.kind is not Kind.NUMBER and item.origin.op not in (Op.WEIGHT, Op.WEIGHTS)
+        if isinstance(item, Node)
+        else item == NONE
+        for container in containers
+        for item in contents(container)
+    )
 
 
 def stored_by(put: Site) -> Site:
@@ -216,6 +245,11 @@ def _reads_of(facts: Facts, name: str) -> list[Site]:
 
 def _find_callers(facts: Facts, traced: Party) -> None:
     require(not (traced.takes and "input_signature" in traced.trace.traced.options))
+    for channel in traced.takes:
+        # A call that comes before the first store has nothing to pass.
+        stored = min(each.time for each in channel.slot.writes)
+        calls = traces_by_site(facts)[traced.trace.traced.site]
+        require(all(run.is_open or trace.ended > stored for run, trace in calls))
     traced.overrides = relatives_of(facts, traced.function)
     require(not (traced.overrides and traced.gives))
     traced.calls = calls_of_traced(facts, traced.trace, [traced.function, *traced.overrides])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from autodiff_fix.analysis.call_sites import is_called_only_in_sight
 from autodiff_fix.analysis.events import Escape, Overwrite, Watch, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, upstream, wholes
@@ -11,7 +12,7 @@ from autodiff_fix.analysis.syntax import (
     argument,
     is_written,
 )
-from autodiff_fix.analysis.tensorflow.creation import MadeEachTrace
+from autodiff_fix.analysis.tensorflow.creation import MadeEachTrace, creations_like
 from autodiff_fix.analysis.tensorflow.leaks import outlives_trace
 from autodiff_fix.analysis.tensorflow.tapes import Life, lives_asking_for
 from autodiff_fix.analysis.values import (
@@ -19,6 +20,8 @@ from autodiff_fix.analysis.values import (
     Const,
     Kind,
     Node,
+    contents,
+    identity,
     nodes_in,
 )
 from autodiff_fix.changes import Change, Insert, RemoveArgument, Replace, Side
@@ -50,6 +53,8 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
         return None
     if facts.mentions(tensorflow.LISTS_WATCHED_VARIABLES):
         return None
+    if _goes_to_other_callers(facts, found):
+        return None
     name = assigned_name(site)
     updates = _updates(found, name)
     asked = lives_asking_for(facts, variable)
@@ -77,6 +82,16 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
         changes.append(Replace(site.span, f"{function}({', '.join(given)}){closing}"))
     description = f"make `{name or site.text}` a plain tensor" + ", and watch it" * bool(watches)
     return Fix(description, Safety.SAFE, (*changes, *updates, *watches))
+
+
+def _goes_to_other_callers(facts: Facts, found: MadeEachTrace) -> bool:
+    """Whether a helper returns it, also to code that may need it as a variable."""
+    frame = found.creation.context.frame
+    is_returned = found.made in map(identity, contents(frame.result or NONE))
+    if frame is found.trace.frame or not is_returned:
+        return False
+    is_eager = any(each.context.trace is None for each in creations_like(facts, found.creation))
+    return is_eager or not is_called_only_in_sight(facts, found.site.scope)
 
 
 def _may_carry_gradient(initial: Node, variable: Node, found: MadeEachTrace) -> bool:

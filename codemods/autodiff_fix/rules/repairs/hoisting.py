@@ -16,7 +16,7 @@ from autodiff_fix.analysis.syntax import (
     last_name,
     names_read,
 )
-from autodiff_fix.analysis.tensorflow.creation import MadeEachTrace
+from autodiff_fix.analysis.tensorflow.creation import MadeEachTrace, creations_like
 from autodiff_fix.analysis.values import (
     Instance,
     Layer,
@@ -38,6 +38,8 @@ def hoisting_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
     receiver = frame.receiver
     own = next(iter(frame.arguments), "") if receiver else ""
     if any(scope.binds(name) for name in names_read(site.node) - {own}):
+        return None
+    if _is_guarded_by_its_arguments(site):
         return None
     is_layer = isinstance(made, Model) and not getattr(made, "is_metric", False)
     is_stateless = isinstance(made, Layer) and is_layer and not made.has_weights
@@ -69,6 +71,32 @@ def hoisting_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
     )
 
 
+def _is_guarded_by_its_arguments(made: Site) -> bool:
+    """As under `if self.rate:`, outside which `Dropout(self.rate)` would fail."""
+    given = {each.code for each in made.walk() if _is_whole_path(each)}
+    around = (each for each in made.ancestors() if each.is_inside(made.scope))
+    tests = (each.child("test") for each in around if isinstance(each.node, ast.If | ast.IfExp))
+    return any(
+        _is_whole_path(each) and each.code in given for test in tests for each in test.walk()
+    )
+
+
+def _is_whole_path(site: Site) -> bool:
+    is_name = isinstance(site.node, ast.Name | ast.Attribute)
+    return is_name and not isinstance(site.parent.node, ast.Attribute)
+
+
+def _may_run_itself(facts: Facts, initialiser: Definition, own: str, found: MadeEachTrace) -> bool:
+    """Whether `__init__` needs the object before its own end, as for a warm-up call."""
+    callees = (each.func for each in ast.walk(initialiser) if isinstance(each, ast.Call))
+    frames = (
+        f for each in creations_like(facts, found.creation) for f in each.context.frame.stack()
+    )
+    return any(ast.unparse(each) in (own, f"{own}.build") for each in callees) or any(
+        frame.function and frame.function.node is initialiser for frame in frames
+    )
+
+
 def _to_initialiser(
     facts: Facts, found: MadeEachTrace, receiver: Instance, own: str
 ) -> list[Change] | None:
@@ -80,6 +108,8 @@ def _to_initialiser(
     if not isinstance(initialiser, Definition) or initialiser.args.args[0].arg != own:
         return None
     if any(isinstance(node, ast.Return) for node in ast.walk(initialiser)):
+        return None
+    if _may_run_itself(facts, initialiser, own, found):
         return None
     for each in site.walk():
         if isinstance(each.node, ast.Name) and each.node.id == own:

@@ -27,6 +27,7 @@ from autodiff_fix.analysis.tensorflow.traces import escaped_functions, traces_by
 from autodiff_fix.analysis.values import (
     Const,
     Function,
+    Instance,
     Model,
     Node,
     Optimizer,
@@ -125,13 +126,20 @@ def _calls(facts: Facts, traced: Traced, function: Function) -> list[_Call] | No
         subjects = (*(site.at(each).code for each in given if each), *closed_over)
         values = [t.frame.arguments[name] for _, t in own if t.frame for name in varying]
         values += [each.change.value for each in _replaced(facts, traced)]
-        are_hashable = all(
-            isinstance(o, Model | Optimizer) or is_unknown(o)
-            for v in values
-            for _, o in options_of(v)
-        )
+        are_hashable = all(_is_hashed_by_identity(o) for v in values for _, o in options_of(v))
         calls.append(_Call(site, own[0][0], [trace for _, trace in own], subjects, are_hashable))
     return calls if all(call.subjects for call in calls) else None
+
+
+def _is_hashed_by_identity(value: Value) -> bool:
+    """A dataclass, like any class with its own `__eq__`, is not."""
+    lineage = value.of.lineage if isinstance(value, Instance) else []
+    decorators = (ast.unparse(each) for cls in lineage for each in cls.node.decorator_list)
+    return (
+        (isinstance(value, Model | Optimizer) or is_unknown(value))
+        and not any("__eq__" in cls.members for cls in lineage)
+        and all("eq=False" in each or "register" in each for each in decorators)
+    )
 
 
 def _is_subject(value: Value, name: str) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from autodiff_fix.analysis.events import Access, Read, Write
 from autodiff_fix.analysis.facts import Facts, derived, derived_for
+from autodiff_fix.analysis.graph import upstream
 from autodiff_fix.analysis.runs import grouped
 from autodiff_fix.analysis.syntax import File, Site, is_path, is_written, last_name
 from autodiff_fix.analysis.tensorflow.baking import Baked
@@ -37,7 +38,11 @@ _OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: 
 _OTHER_PRECISION = re.compile(r"float64|float16|\bdouble\b|mixed_precision|floatx")
 _HANDLES_ATTRIBUTES = re.compile(
     r"\b(vars|globals|copy|deepcopy|asdict|[gs]etattr)\(|__dict__|pickle"
+    r"|\{\w*\.\w.*[\"']\.format\("
 )
+_ALL_VARIABLES = re.compile(r"\.(?:non_trainable_)?variables\b")
+_ALL_WEIGHTS = re.compile(r"\.(?:non_trainable_|[gs]et_)?(?:variables|weights)\b")
+_PRECISION_BY_POLICY = re.compile(r"mixed_b?float16|set_floatx|_policy\(")
 
 
 def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
@@ -51,14 +56,21 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
         return None
     eager = [each for each in mentions if not is_written(each.node) and each not in traced]
     is_compared = any(isinstance(a.node, ast.Compare) for each in eager for a in each.ancestors())
-    held_as = "float64" if is_compared else dtype
+    definition = _definition(own)
+    is_whole = all(_is_whole_number(each) for each in own if isinstance(each, Write))
+    is_count = (
+        is_whole
+        and definition is not None
+        and all(_is_counting(each) for each in own if isinstance(each, Write))
+    )
+    # In float32 a threshold would move, and a count would stop at 2**24.
+    held_as = "float64" if is_compared or (is_count and _is_added_to(own)) else dtype
     spell = Speller()
 
     def wrapping(file: File) -> tuple[str, str]:
         variable, precision = (spell(file, f"tensorflow.{each}") for each in ("Variable", held_as))
         return f"{variable}(", f", dtype={precision}, trainable=False)"
 
-    definition = _definition(own)
     if definition:
         start: list[Change] | None = [
             Surround(definition.statement.child("value").span, *wrapping(definition.file))
@@ -74,20 +86,23 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     for site in traced if held_as != dtype else ():
         cast, to = (spell(site.file, f"tensorflow.{each}") for each in ("cast", dtype))
         changes.append(Surround(site.span, f"{cast}(", f", {to})"))
-    is_whole = all(_is_whole_number(each) for each in own if isinstance(each, Write))
-    is_count = (
-        is_whole
-        and definition is not None
-        and all(_is_counting(each) for each in own if isinstance(each, Write))
-    )
     changes += [Surround(each.span, "int(" if is_count else "float(", ")") for each in eager]
     # Code that copies or lists an object's attributes would meet the variable, and not a number.
-    is_hidden = not _count(facts, _HANDLES_ATTRIBUTES)
+    is_hidden = not (_count(facts, _HANDLES_ATTRIBUTES) or _joins_a_list(facts, baked.change.owner))
     is_safe = is_hidden and (is_count or not (eager and is_whole)) and not facts.unreadable_callers
     description = f"keep `{baked.change.site.text}` in a `tf.Variable`, and assign to that"
     return Fix(
         description, Safety.SAFE if is_safe else Safety.UNSAFE, (*spell.imports, *changes), True
     )
+
+
+def _joins_a_list(facts: Facts, owner: Thing) -> bool:
+    """A `tf.Module`, and a model of Keras 2, count the new variable among their own."""
+    if not (isinstance(owner, Instance) and owner.is_network):
+        return False
+    if owner.is_keras:
+        return facts.keras_version == 2 and _count(facts, _ALL_WEIGHTS) > 0
+    return _count(facts, _ALL_VARIABLES) > 0
 
 
 def _converted_when_made(
@@ -171,6 +186,10 @@ def _keeps_it_closed(facts: Facts, mention: Site) -> bool:
     if isinstance(parent.node, ast.Attribute):
         return not any(isinstance(each, Method) for each in facts.callees(parent.parent))
     return is_written(mention.node) or is_path(parent.node) or isinstance(parent.node, ast.Assign)
+
+
+def _is_added_to(own: list[Access]) -> bool:
+    return any(isinstance(each.site.parent.node, ast.AugAssign) for each in own)
 
 
 def _is_counting(write: Write) -> bool:
@@ -277,6 +296,8 @@ def _dtype(facts: Facts, reads: set[Site]) -> str | None:
         met, outermost = _first_tensors(facts, pending.pop())
         targets: list[ast.expr] = getattr(outermost.parent.node, "targets", [])
         if met:
+            if any(map(_may_be_double, met)):
+                return None
             found |= {node.dtype for node in met}
         elif (
             len(targets) == 1
@@ -285,14 +306,25 @@ def _dtype(facts: Facts, reads: set[Site]) -> str | None:
         ):
             # Still a number, in a local variable: its uses decide.
             named = outermost.scope.names(targets[0].id)
+            is_alias = is_path(outermost.node)
+            if is_alias and any(getattr(e.parent.node, "target", None) is e.node for e in named):
+                return None  # A variable has no `*=`.
             uses = {each for each in named if not is_written(each.node)} - seen
             pending += uses
             seen |= uses
         else:
             return None
+    if _count(facts, _PRECISION_BY_POLICY):
+        return None
     if not _count(facts, _OTHER_PRECISION):
         found = {each or "float32" for each in found}
     return found.pop() if len(found) == 1 and operations.INTEGER not in found else None
+
+
+def _may_be_double(tensor: Node) -> bool:
+    """Whether NumPy's default type reaches it through unseen code, such as a dataset."""
+    behind = upstream([tensor], lambda node: node.dtype is None and not node.holder)
+    return tensor.dtype is None and any(node.dtype == "float64" for node in behind)
 
 
 def _first_tensors(facts: Facts, read: Site) -> tuple[list[Node], Site]:

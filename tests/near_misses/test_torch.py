@@ -1,0 +1,194 @@
+import autodiff_fix
+from near_misses.twins import NO_SAFE_FIX, changed, each_of, safeties
+
+TORCH = """\
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+opt = torch.optim.SGD(model.parameters(), lr=0.1)
+"""
+TERM_AS_NUMBER = f"""{TORCH}
+for x, y in loader:
+    opt.zero_grad()
+    out = model(x)
+    reg = out.pow(2).mean()
+    loss = F.mse_loss(out, y)
+    loss += 0.1 * reg.item()
+    loss.backward()
+    opt.step()
+"""
+NEVER_ZEROED = f"""{TORCH}
+for x, y in loader:
+    F.mse_loss(model(x), y).backward()
+    opt.step()
+"""
+GAN = f"""{TORCH}
+from torch.utils.checkpoint import checkpoint
+
+gen = nn.Linear(2, 3)
+gen_opt = torch.optim.SGD(gen.parameters(), lr=0.1)
+for real, noise in loader:
+    fake = gen(noise)
+    opt.zero_grad()
+    noisy = fake + 0.1
+    (F.softplus(model(noisy)).mean() + F.softplus(-model(real)).mean()).backward()
+    opt.step()
+    gen_opt.zero_grad()
+    F.softplus(-model(fake)).mean().backward()
+    gen_opt.step()
+"""
+REWRAPPED = f"""{TORCH}
+for x, y in loader:
+    fit = F.mse_loss(model(x), y)
+    size = model(x).pow(2).mean()
+    parts = [fit, size]
+    loss = torch.tensor(parts, requires_grad=True)
+    opt.zero_grad()
+    loss.sum().backward()
+    opt.step()
+"""
+TOTAL = f"""{TORCH}
+total = 0
+for x, y in loader:
+    hinge = model(x).mean()
+    opt.zero_grad()
+    (F.mse_loss(model(x), y) + hinge).backward()
+    opt.step()
+    total += hinge
+"""
+STATE = f"""{TORCH}
+start = nn.Parameter(torch.zeros(5, 1))
+opt.add_param_group({{"params": [start]}})
+
+def update(loss, step):
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+
+state = torch.zeros(5, 1)
+for step, (x, y) in enumerate(loader):
+    state = model(x + state)
+    loss = F.mse_loss(state, y)
+    update(loss, step)
+"""
+TRUNK_AND_HEAD = f"""{TORCH}
+head = nn.Linear(1, 1)
+head_opt = torch.optim.SGD(head.parameters(), lr=0.1)
+for x, y in loader:
+    features = model(x)
+    head_opt.zero_grad()
+    F.mse_loss(head(features), y).backward()
+    opt.zero_grad()
+    features.pow(2).mean().backward()
+    opt.step()
+    head_opt.step()
+"""
+RETAINED = f"""{TORCH}
+x = torch.ones(5, 3, requires_grad=True)
+out = model(x)
+
+def slope(row):
+    return torch.autograd.grad(out[row].sum(), x, retain_graph=True)[0].norm().item()
+
+slope(0)
+"""
+
+ADDED = "    loss = F.mse_loss(out, y)\n"
+CORRECT = {
+    "a stable log-sum-exp": (
+        TERM_AS_NUMBER,
+        "F.mse_loss(out, y)",
+        "(out - reg.item()).exp().sum().log()",
+    ),
+    "a straight-through value": (TERM_AS_NUMBER, "0.1 * reg.item()", "reg.item() - loss.item()"),
+    "a hook zeroes": (
+        NEVER_ZEROED,
+        "for x",
+        "opt.register_step_post_hook(lambda each, *_: each.zero_grad())\nfor x",
+    ),
+    "apply zeroes": (NEVER_ZEROED, "step()", "step()\n    model.apply(lambda m: m.zero_grad())"),
+    "del zeroes": (NEVER_ZEROED, "step()", "step()\n    for p in model.parameters(): del p.grad"),
+    "a sort key repeats the pass": (RETAINED, "slope(0)", "sorted(range(5), key=slope)"),
+    "unseen code repeats the pass": (RETAINED, "slope(0)", "pool.map(slope, range(5))"),
+    "a key follows a plain call": (RETAINED, "slope(0)", "slope(0)\nmax(range(5), key=slope)"),
+}
+UNCERTAIN = {
+    "the term's input changes in place": (TERM_AS_NUMBER, ADDED, "    out += y\n" + ADDED),
+    "an activation works in place": (
+        TERM_AS_NUMBER,
+        ADDED,
+        "    out = nn.ReLU(inplace=True)(out)\n" + ADDED,
+    ),
+    "its input changes just before the pass": (
+        TERM_AS_NUMBER,
+        "    loss.back",
+        "    out *= 5\n    loss.back",
+    ),
+    "the term's weights change": (
+        TERM_AS_NUMBER,
+        "    out = model(x)\n    reg = out.pow(2).mean()\n",
+        "    reg = model[0].weight.pow(2).sum()\n"
+        "    with torch.no_grad():\n        model[0].weight.clamp_(-1, 1)\n"
+        "    out = model(x)\n",
+    ),
+    "the term has axes": (TERM_AS_NUMBER, ".mean()", ".mean(0, keepdim=True)"),
+    "the term starts with an axis": (TERM_AS_NUMBER, "reg = ", "reg = torch.zeros(1) + "),
+    "the gradients are read after the step": (
+        NEVER_ZEROED,
+        "opt.step()",
+        "opt.step()\n    print(nn.utils.clip_grad_norm_(model.parameters(), 1e9))",
+    ),
+    "one pass serves two steps": (NEVER_ZEROED, "opt.step()", "for _ in range(2): opt.step()"),
+    "another optimizer has a layer": (
+        NEVER_ZEROED,
+        "opt.step()",
+        "opt.step()\n    torch.optim.SGD(model[2].parameters(), lr=0.1).step()",
+    ),
+    "the list holds a number": (REWRAPPED, "[fit, size]", "[fit, 0.0]"),
+    "the list mixes shapes": (REWRAPPED, "size = ", "size = torch.zeros(1) + "),
+    "the list may be empty": (REWRAPPED, "[fit, size]", "[e for e in (fit, size) if e > 1]"),
+    "the value may be a number": (REWRAPPED, "[fit, size]", "max(0.0, fit - size)"),
+    "the copy's gradient is read": (REWRAPPED, "step()", "step()\n    print(loss.grad)"),
+    "a hinge may be a number": (TOTAL, "model(x).mean()", "max(0, model(x).mean())"),
+    "a sum may be empty": (TOTAL, "model(x).mean()", "sum(model(a) for a in x if a[0] > 1)"),
+    "the state restarts from weights": (
+        STATE,
+        "    update(",
+        "    if done(y):\n        state = start\n    update(",
+    ),
+    "the helper skips passes": (
+        STATE,
+        "    opt.zero",
+        "    if step % 2:\n        return\n    opt.zero",
+    ),
+    "the head's optimizer has a layer of the trunk": (
+        TRUNK_AND_HEAD,
+        "head_opt = torch.optim.SGD(head.parameters(),",
+        "opt = torch.optim.SGD(model[0].parameters(), lr=0.1)\n"
+        "head_opt = torch.optim.SGD([*head.parameters(), *model[2].parameters()],",
+    ),
+}
+NEEDS_GRAPH = {
+    "its gradient is kept": (GAN, "+ 0.1\n", "+ 0.1\n    noisy.retain_grad()\n"),
+    "a reentrant checkpoint takes it": (GAN, "model(noisy)", "checkpoint(model, noisy)"),
+}
+
+
+@each_of(CORRECT)
+def test_a_correct_twin_gets_no_finding(twin):
+    assert safeties(changed(*twin)) == []
+
+
+@each_of(UNCERTAIN)
+def test_an_uncertain_twin_is_reported_without_a_safe_fix(twin):
+    assert safeties(changed(*twin)) in NO_SAFE_FIX
+
+
+@each_of(NEEDS_GRAPH)
+def test_a_tensor_that_must_require_a_gradient_is_not_detached(twin):
+    assert ".detach()" in autodiff_fix.fix_code(GAN).code
+    code = changed(*twin)
+    assert safeties(code)
+    assert ".detach()" not in autodiff_fix.fix_code(code).code
