@@ -3,7 +3,8 @@
     python benchmarks/growth.py [--copies N] [PATTERN...]
 
 Each faulty fixture of one file is repeated N times and 4N times, both in a row and as functions.
-The table has the programs whose time grew most. Linear growth is 4, and quadratic is 16.
+The table has the programs whose time grew most. Linear growth is 4, and quadratic is 16. Programs
+whose copies do not each get a finding are left out.
 """
 
 from __future__ import annotations
@@ -54,16 +55,17 @@ def repeated(program: Path, copies: int, *, as_functions: bool) -> str:
     return "".join(parts)
 
 
-def seconds_for(code: str) -> float:
+def measure(code: str) -> tuple[float, int]:
+    """The processor time of a check, and the number of its findings."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "main.py").write_text(code, "utf-8")
         gc.collect()
         started = time.process_time()
         result = check_paths(folder)
         seconds = time.process_time() - started
-    if result.errors or not result.findings:
-        raise SystemExit(f"expected findings and no error, but got {result.errors}")
-    return seconds
+    if result.errors:
+        raise SystemExit(f"the check failed: {result.errors}")
+    return seconds, len(result.findings)
 
 
 def main() -> None:
@@ -77,11 +79,12 @@ def main() -> None:
     rows = []
     for program in faulty_programs(options.patterns):
         for shape in ("in a row", "as functions"):
-            _, few, many = (
-                seconds_for(repeated(program, copies, as_functions=shape == "as functions"))
+            _, (few, _), (many, findings) = (
+                measure(repeated(program, copies, as_functions=shape == "as functions"))
                 for copies in (1, options.copies, FACTOR * options.copies)
             )
-            rows.append((many / few, many, f"{'/'.join(program.parts[-4:-2])}, {shape}"))
+            if findings >= FACTOR * options.copies:
+                rows.append((many / few, many, f"{'/'.join(program.parts[-4:-2])}, {shape}"))
     print(f"| program | {FACTOR * options.copies} copies | growth |\n|---|---|---|")
     for growth, seconds, name in sorted(rows, reverse=True)[:SHOWN]:
         print(f"| {name} | {seconds:.1f} s | {growth:.1f} |")
