@@ -134,8 +134,59 @@ for trial in range(5):
     state = State()
     epoch()
 """
+UNWATCHED = f"""{TENSORFLOW}
+with tf.GradientTape() as tape:
+    u = model(x) * y
+tape.gradient(u, x)
+"""
+ASKED_TWICE = f"""{TENSORFLOW}
+with tf.GradientTape() as tape:
+    first = tf.reduce_mean(model(x))
+    second = tf.reduce_max(model(x))
+tape.gradient(first, model.trainable_variables)
+tape.gradient(second, model.trainable_variables)
+"""
+ENTERED_TWICE = f"""{TENSORFLOW}
+head = keras.layers.Dense(1)
+with tf.GradientTape() as tape:
+    hidden = model(x)
+    first = tf.reduce_mean(hidden**2)
+tape.gradient(first, model.trainable_variables)
+with tape:
+    second = tf.reduce_mean(head(x + hidden))
+tape.gradient(second, model.trainable_variables)
+"""
 
+CORRECT = {
+    "the forgotten output is a state": (ENTERED_TWICE, "head(x +", "model(x +"),
+    "a dropout has no random state": (LAYER_IN_CALL, "Dense(self.units)", "Dropout(0.0)"),
+    "a static value is stored": (LEAKED, "tf.reduce_sum(x * self.w)", "tf.get_static_value(x)"),
+}
 UNCERTAIN = {
+    "work on the source precedes the block": (UNWATCHED, "with tf", "y = x * (1 - x)\nwith tf"),
+    "an item is picked between the blocks": (
+        REENTERED,
+        "    with tape:",
+        "    row = hidden[row]\n    with tape:",
+    ),
+    "a list keeps the set-up's rounds": (
+        REENTERED,
+        "    scaled = hidden * 2\nfor row in range(5):\n",
+        "    kept = []\n    for k in range(9):\n"
+        "        hidden = hidden * 2\n        kept.append(hidden)\n"
+        "for row in range(5):\n    scaled = kept[row]\n",
+    ),
+    "the layer's variable is a weight": (
+        LAYER_IN_CALL,
+        "keras.layers.Dense(self.units)(x)",
+        "x * tf.Variable(tf.ones(3))",
+    ),
+    "a custom gradient reads the value": (
+        FROZEN_NUMBER,
+        "        return batch *",
+        "        @tf.custom_gradient\n        def reverse(z):\n"
+        "            return z, lambda slope: -self.rate * slope\n\n        return reverse(batch) *",
+    ),
     "the flag picks the weights": (
         FROZEN_FLAG,
         "    with tf",
@@ -215,6 +266,16 @@ UNCERTAIN = {
         "@dataclasses.dataclass\nclass State",
     ),
 }
+
+
+@each_of(CORRECT)
+def test_a_correct_twin_gets_no_finding(twin):
+    assert safeties(changed(*twin)) == []
+
+
+def test_a_tape_is_not_split_for_a_target_that_it_never_saw():
+    code = changed(ASKED_TWICE, "tape.gradient(second", "second = model(x)\ntape.gradient(second")
+    assert "safe" not in safeties(code)
 
 
 @each_of(UNCERTAIN)

@@ -94,9 +94,52 @@ def slope(row):
 
 slope(0)
 """
+WINDOW = f"""{TORCH}
+state = torch.zeros(5, 1)
+for t, (x, y) in enumerate(loader):
+    state = model(x + state)
+    if t % 3 == 2:
+        opt.zero_grad()
+        F.mse_loss(state, y).backward()
+        opt.step()
+"""
+TWO_PASSES = f"""{TORCH}
+for t, (x, y) in enumerate(loader):
+    opt.zero_grad()
+    out = model(x.requires_grad_())
+    (slope,) = torch.autograd.grad(out.sum(), x)
+    (F.mse_loss(out, y) + F.mse_loss(model(x + slope.sign()), y)).backward()
+    opt.step()
+"""
+SHARED_OUTPUT = f"""{TORCH}
+for t, (x, y) in enumerate(loader):
+    opt.zero_grad()
+    out = model(x)
+    if t % 6 < 5: F.mse_loss(out, y).backward()
+    if t % 6 == 4: out.abs().mean().backward()
+    opt.step()
+"""
 
 ADDED = "    loss = F.mse_loss(out, y)\n"
 CORRECT = {
+    "a baseline is subtracted": (TERM_AS_NUMBER, "loss += 0.1 *", "loss -= 0.1 *"),
+    "a number scales the loss": (TERM_AS_NUMBER, "loss += 0.1 *", "loss = loss *"),
+    "the gradients decay": (
+        NEVER_ZEROED,
+        "step()",
+        "step()\n    for p in model.parameters(): p.grad.mul_(0.9)",
+    ),
+    "another round cuts the state": (
+        WINDOW,
+        "    state = model",
+        "    if t % 3 == 0:\n        state = state.detach()\n    state = model",
+    ),
+    "map cuts the state": (
+        STATE,
+        "    update(loss, step)\n",
+        "    update(loss, step)\n    list(map(torch.Tensor.detach_, [state]))\n",
+    ),
+    "the remainders exclude each other": (SHARED_OUTPUT, "== 4", "== 5"),
     "a stable log-sum-exp": (
         TERM_AS_NUMBER,
         "F.mse_loss(out, y)",
@@ -115,6 +158,21 @@ CORRECT = {
     "a key follows a plain call": (RETAINED, "slope(0)", "slope(0)\nmax(range(5), key=slope)"),
 }
 UNCERTAIN = {
+    "the gradient is a term of the loss": (
+        TWO_PASSES,
+        "F.mse_loss(model(x + slope.sign()), y)",
+        "slope.pow(2).sum()",
+    ),
+    "a mask mixes the start in": (
+        STATE,
+        "    update(loss, step)\n",
+        "    update(loss, step)\n    state = torch.where(y > 0, start, state)\n",
+    ),
+    "the carried value is the prediction": (
+        STATE,
+        "state = model(x + state)\n    loss = F.mse_loss(state, y)",
+        "old, state = state, model(x)\n    loss = F.mse_loss(old, y + 0.9 * state)",
+    ),
     "the term's input changes in place": (TERM_AS_NUMBER, ADDED, "    out += y\n" + ADDED),
     "an activation works in place": (
         TERM_AS_NUMBER,

@@ -30,6 +30,7 @@ CALLS = table(
             tensorflow.zeros_like tensorflow.ones_like tensorflow.random.normal
             tensorflow.random.uniform tensorflow.random.truncated_normal
         """,
+        Meaning.HOST_ARRAY: "tensorflow.get_static_value",
         Meaning.IS_TENSOR: "tensorflow.is_tensor",
         Meaning.INPUT: "keras.Input keras.layers.Input keras.layers.InputLayer",
         Meaning.LAYER: "keras.Sequential keras.Model keras.models.Sequential keras.models.Model",

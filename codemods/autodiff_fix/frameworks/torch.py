@@ -114,6 +114,7 @@ GRAD_ARGUMENTS = ("outputs", "inputs", "grad_outputs", "retain_graph", "create_g
 ALL_WEIGHTS = words("parameters named_parameters")
 ONE_WEIGHT = words("weight bias")
 OVERWRITES_WEIGHTS = words("load_state_dict")
+DETACHES_IN_PLACE = "torch.Tensor.detach_"
 IN_PLACE_OPTION = "inplace"
 ADDS_FORWARD_HOOK = "register_forward_hook"
 SUBMODULES = words("children modules")
@@ -125,5 +126,5 @@ REPEATS_CLOSURE = words("LBFGS")
 WEIGHT_SWITCHES = words("affine elementwise_affine")
 CUSTOM_OPERATION_BASES = words("Function")
 KEEPS_GRADIENT = words("retain_grad register_hook")
-# Losses that compare embeddings, none of which is a label.
-COMPARES_EMBEDDINGS = ("triplet", "cosine", "contrastive", "pairwise", "margin", "cdist")
+# Losses and operations that compare embeddings, none of which is a label.
+COMPARES_EMBEDDINGS = ("triplet", "cosine", "contrastive", "pairwise", "margin", "cdist", "matmul")

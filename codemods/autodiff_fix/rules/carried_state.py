@@ -13,9 +13,10 @@ to the graph that made it. That graph was freed by its own round's pass, so the 
 The cut goes after the backward pass, so that a learned initial state keeps its gradient. Tuples,
 lists and state that a module keeps on `self` are cut as a whole.
 
-Fix safety: safe, since state carried past a backward pass is truncated there. A sum of losses that
-is never started afresh gets an unsafe fix, because restarting it changes the reported value. A list
-that is never emptied gets none, nor does a trained tensor whose name is bound to its own result.
+Fix safety: safe, since state carried past a backward pass is truncated there. It is unsafe where
+the cut would leave some weights, a term or the prediction without any gradient, and for a sum of
+losses that is never started afresh, since restarting it changes the reported value. A list that is
+never emptied gets no fix, nor does a trained tensor whose name is bound to its own result.
 """
 
 from __future__ import annotations

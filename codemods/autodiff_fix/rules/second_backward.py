@@ -23,8 +23,9 @@ A discriminator's loss never owns the generator. A target that is computed once 
 several steps is a label, and is detached where it is made.
 
 Fix safety: safe in these cases, unless a detach would make a whole loss term constant. Retaining is
-unsafe where it would count a loss twice, or let one loss train the other's network. Where the
-weights change between the passes, running the forward pass again is offered as an unsafe fix.
+unsafe where it would count a loss twice, let one loss train the other's network, or hide a missing
+`create_graph=True`. Where the weights change between the passes, running the forward pass again is
+offered as an unsafe fix.
 """
 
 from __future__ import annotations

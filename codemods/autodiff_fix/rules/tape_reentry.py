@@ -73,7 +73,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             label="empties the tape" if is_reset else "empty from the second time on",
             notes=tuple(notes),
             advice=f"compute `{work.text}` again in each recording that depends on it",
-            fix=chain_rule_fix(found) or _persistent_fix(facts, found),
+            fix=chain_rule_fix(facts, found) or _persistent_fix(facts, found),
             reference=Reference.FORGIVING,
         )
 

@@ -88,7 +88,7 @@ def _growing(facts: Facts, lives: list[Life]) -> Finding | None:
                 Note(loop.site.heading, "for all rounds of this loop"),
             ),
             advice="make a new tape in each round",
-            fix=chain_rule_fix(shared) if shared else None,
+            fix=chain_rule_fix(facts, shared) if shared else None,
             reference=Reference.AS_IS,
         )
     return None

@@ -23,8 +23,9 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
 
 Fix safety: safe, since what the target visibly depends on was meant to be on the tape. Moving a
 forward call in is unsafe where other sources do get a gradient, since it may have been meant to
-stay frozen, and where a second use of the same weights may be a target or a baseline. Targets that
-are computed outside on purpose, and `tf.stop_gradient`, are not reported.
+stay frozen, and where a second use of the same weights may be a target or a baseline. Any fix is
+unsafe if other work on the sources stays before the block. Targets that are computed outside on
+purpose, and `tf.stop_gradient`, are not reported.
 """
 
 from __future__ import annotations

@@ -38,6 +38,7 @@ from autodiff_fix.analysis.values import (
     function_in,
     identity,
     key_of,
+    nodes_in,
 )
 from autodiff_fix.frameworks import tensorflow, torch
 
@@ -210,7 +211,17 @@ def _objects(machine: Machine, name: str, given: Call) -> Value | None:
             return attributes.write(machine, first, attribute, given.get(2) or NONE, site)
         case "getattr" | "setattr" | "eval" | "exec":
             machine.lose_track(site, f"`{name}` is given a name that is only known at run time")
+            if name == "setattr" and isinstance(first, Instance):
+                _set_any_tensor(machine, first, given.get(2) or NONE, site)
     return None
+
+
+def _set_any_tensor(machine: Machine, owner: Instance, value: Value, site: Site) -> None:
+    """A loop that detaches all of an object's state looks like this."""
+    if isinstance(value, Node) and value.origin.cut is Cut.DETACH:
+        for name, old in list(owner.cells.items()):
+            if any(node.parents for node in nodes_in(old)):
+                attributes.write(machine, owner, name, value, site)
 
 
 def _has(machine: Machine, owner: Value, name: str, site: Site) -> Guard:

@@ -55,6 +55,8 @@ def call(machine: Machine, callee: External, given: Call) -> Value:
         return containers.record(machine, fields.replace(",", " ").split(), given.without_first())
     if callee.name.startswith("builtins."):
         return builtin_calls.call(machine, callee.name.removeprefix("builtins."), given)
+    if callee.name == torch.DETACHES_IN_PLACE:
+        return calls.call_method(machine, given.first, callee.last, given.without_first())
     meaning = meaning_of(callee.name)
     for handler in (_value, _trainable, _autodiff, _standard):
         if (known := handler(machine, meaning, callee, given)) is not None:

@@ -67,6 +67,10 @@ def new_layer(machine: Machine, callee: External, given: Call, meaning: Meaning)
     layer = machine.make(Layer, site, type_name=name, is_keras=is_keras)
     layer.has_weights = name.startswith(with_weights) and meaning is not Meaning.LAYER_LIST
     layer.has_weights &= all(flag(given.keywords.get(each), True) for each in torch.WEIGHT_SWITCHES)
+    if is_keras and name.endswith("LayerNormalization"):
+        layer.has_weights = any(given.keywords.get(e) != Const(False) for e in ("center", "scale"))
+    if is_keras and name.endswith("Dropout") and given.get(0, "rate") == Const(0):
+        layer.type_name = "Identity"  # It makes no random state.
     if is_keras and "name" in given.keywords:
         layer.cells["name"] = given.keywords["name"]
     layer.is_metric = meaning is Meaning.METRIC
@@ -236,6 +240,10 @@ def _keras_method(machine: Machine, model: Model, name: str, given: Call) -> Val
     if name == tensorflow.FINDS_LAYER and isinstance(given.first, Const):
         named = [e for e in Families().members(model) if e.cells.get("name") == given.first]
         return named[0] if len(named) == 1 else None
+    if name == "train_on_batch" and isinstance(optimizer := model.cells.get("optimizer"), Thing):
+        machine.record(Build, site, subject=model)
+        machine.record(Build, site, subject=optimizer)
+        return machine.unknown(site)
     if name == "fit":
         return tracing.fit(machine, model, given)
     if name in tensorflow.MAKES_WEIGHT:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from autodiff_fix.analysis import limits
@@ -29,6 +30,7 @@ from autodiff_fix.analysis.values import (
     options_of,
 )
 
+_MOST_REMAINDERS = 10
 _FOLDS: dict[type, Callable[[Any, Any], object]] = {
     ast.Eq: operator.eq,
     ast.Is: operator.eq,
@@ -127,6 +129,10 @@ def _test(machine: Machine, kind: type, left: Value, right: Value) -> Guard:
         return truth(machine, right)
     if kind is ast.Lt and right == Const(1) and _is_counter(left):
         return machine.conditions.negate(truth(machine, left))
+    if kind is ast.Lt and (below := _remainder_below(machine, left, right, 0)) is not None:
+        return below
+    if kind is ast.Lt and (below := _remainder_below(machine, right, left, 1)) is not None:
+        return machine.conditions.negate(below)
     if kind is not ast.Lt:
         if isinstance(left, Const):
             left, right = right, left
@@ -135,6 +141,16 @@ def _test(machine: Machine, kind: type, left: Value, right: Value) -> Guard:
         if kind is ast.Is and identity(left) is identity(right):
             return ALWAYS
     return _condition(machine, (kind, key_of(left), key_of(right)), [left, right])
+
+
+def _remainder_below(machine: Machine, value: Value, bound: Value, extra: int) -> Guard | None:
+    """As a choice of equalities, so that `i % 6 < 5` excludes `i % 6 == 5`."""
+    limit = bound.value if isinstance(bound, Const) else None
+    is_remainder = isinstance(value, Node) and value.origin.op == "mod"
+    if not is_remainder or type(limit) is not int or limit > _MOST_REMAINDERS:
+        return None
+    tests = (_equals_constant(machine, identity(value), Const(n)) for n in range(limit + extra))
+    return reduce(machine.conditions.either, tests, NEVER)
 
 
 def _contains(machine: Machine, whole: Value, item: Value) -> Guard:

@@ -144,6 +144,9 @@ def _changed_between_calls(facts: Facts, run: Run) -> Iterator[Baked]:
         is_set_up |= isinstance(first.site.statement.node, ast.If) and change.site.is_inside(
             first.site.statement
         )
+        # A function that is made in each round keeps that round's item, as it is meant to.
+        loop = change.site.statement
+        is_set_up |= isinstance(loop.node, ast.For) and trace.traced.site.is_inside(loop)
         if _is_counted(change) or (change.context.trace is None and not is_set_up):
             is_object = _is_object(change.value, read.name) and _is_object(first.value, read.name)
             yield Baked(run, first, change, trace, is_object)

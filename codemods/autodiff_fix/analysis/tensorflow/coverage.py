@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from autodiff_fix.analysis.events import Query
 from autodiff_fix.analysis.facts import Facts, derived
-from autodiff_fix.analysis.graph import leading_to, terms, upstream
+from autodiff_fix.analysis.graph import is_uncut, leading_to, terms, upstream
 from autodiff_fix.analysis.syntax import argument
 from autodiff_fix.analysis.tensorflow.tapes import (
     Life,
@@ -45,7 +45,7 @@ class Gap:
     nodes: list[Node]
     # No source gets a gradient.
     is_total: bool
-    # It is one of several targets, or a term that is computed from the weights alone.
+    # It is a whole target, or a term that is computed from the weights alone.
     is_whole_term: bool = False
 
 
@@ -98,7 +98,8 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
     # A source that gets some gradient may still miss that of a whole term.
     leads = leading_to(visible, reader_of(facts, subjects), is_visible)
     if late_target := _late_target(life, query, leads):
-        return Gap(life, query, Cause.AFTER_BLOCK, late_target, is_total=False, is_whole_term=True)
+        is_total = not any(life.has_recorded(node.origin) for node in targets)
+        return Gap(life, query, Cause.AFTER_BLOCK, late_target, is_total, is_whole_term=True)
     reached = leading_to(known, reader_of(facts, subjects), lambda node: is_followed(life, node))
     ends = {node for node in followed if not is_followed(life, node)}
     for term in terms(targets, leads.__contains__, ends):
@@ -115,14 +116,14 @@ def _gap(facts: Facts, life: Life, query: Query) -> Gap | None:
 
 
 def _late_target(life: Life, query: Query, leads: set[Node]) -> list[Node]:
-    """The operations behind those of several targets that are computed after the block."""
+    """The operations behind the targets that are computed from the sources after the block."""
     start = max(enter.time for enter in life.enters)
 
     def is_late(node: Node) -> bool:
         return node in leads and node.time > start and not life.has_recorded(node)
 
     origins = [node.origin for _, node in query.targets]
-    if query.time < start or not any(map(life.has_recorded, origins)):
+    if query.time < start:
         return []
     late = [each for each in origins if is_late(each) and life.both_run(each, query)]
     behind = filter(is_late, reversed(upstream(late, is_late)))
@@ -214,4 +215,16 @@ def _discrete_steps(facts: Facts, life: Life, query: Query, visible: list[Node])
         end
         for end in ends
         if any(map(is_source, upstream([end], lambda n: n.time > life.tape.time)))
+    ]
+
+
+def work_off_tape(facts: Facts, life: Life, query: Query) -> list[Node]:
+    """The operations between the sources and the target that ran outside the tape's blocks."""
+    visible = upstream((node for _, node in query.targets), is_uncut)
+    subjects = [source_subject(each) for each in query.sources]
+    return [
+        node
+        for node in leading_to(visible, reader_of(facts, subjects))
+        if (node.parents or node.saves) and node not in subjects and not is_followed(life, node)
+        if is_uncut(node)
     ]

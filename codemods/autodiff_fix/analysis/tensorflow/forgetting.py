@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from autodiff_fix.analysis.events import Query, Reset
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.graph import leading_to, upstream
+from autodiff_fix.analysis.graph import is_uncut, leading_to, upstream
 from autodiff_fix.analysis.tensorflow.tapes import (
     Life,
     is_followed,
@@ -60,7 +60,7 @@ def forgotten_in(facts: Facts, life: Life) -> Forgotten | None:
         found = (
             forgotten_by(facts, life, query, since) if since and not query.context.excuse else None
         )
-        if found and (isinstance(since, Reset) or not _is_a_label(found)):
+        if found and (isinstance(since, Reset) or not (_is_a_label(found) or _is_spent(found))):
             return found
     return None
 
@@ -75,3 +75,16 @@ def _is_a_label(found: Forgotten) -> bool:
         )
         for node in found.intermediates
     )
+
+
+def _is_spent(found: Forgotten) -> bool:
+    """An output that has had its own gradient is a state or a target for the next call."""
+    life, query = found.life, found.query
+    again = {n.holder for n in life.run.nodes_between(found.since.time, query.time) if n.saves}
+
+    def is_spent(output: Node) -> bool:
+        end = min(each.time for each in (*life.enters, query) if each.time > output.time)
+        own = (node for each in life.queries for _, node in each.targets if node.origin.time < end)
+        return output.holder in again - {None} and output in upstream(own, is_uncut)
+
+    return all(is_spent(node.origin) for node in found.intermediates)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from autodiff_fix.analysis.conditions import NEVER
 from autodiff_fix.analysis.context import Loop
 from autodiff_fix.analysis.events import Access, Append, Write
 from autodiff_fix.analysis.facts import Facts
-from autodiff_fix.analysis.graph import is_linear, is_uncut, leading_to, upstream
+from autodiff_fix.analysis.graph import is_linear, is_uncut, leading_to, terms, upstream
 from autodiff_fix.analysis.torch.conflicts import Conflict
 from autodiff_fix.analysis.torch.scalars import ADDING, is_reduced
 from autodiff_fix.analysis.torch.weights import weights_of
-from autodiff_fix.analysis.values import Node, by_time, nodes_in
+from autodiff_fix.analysis.values import Node, Op, Thing, by_time, nodes_in
+from autodiff_fix.frameworks import hints
 
 
 @dataclass(frozen=True)
@@ -66,3 +68,33 @@ def _is_total_of_losses(facts: Facts, carried: Node) -> bool:
     return starts_as_number and all(
         is_reduced(facts, node) for node in added if is_live(node) and node.op not in ADDING
     )
+
+
+def trains_by_carrying(facts: Facts, conflict: Conflict, carried: Carried) -> bool:
+    """Whether some weights, a term or the prediction have a gradient only by the last round."""
+    weights, first, second = weights_of(facts), conflict.first, conflict.second
+    now = second.event.context.round_of(carried.loop)
+    recent = {node for node in second.reach if node.context.round_of(carried.loop) == now}
+
+    def holder_read(node: Node) -> Thing | None:
+        reader = node.origin if node.op == Op.USE and node.origin.is_leaf else node
+        return weights.holder_of(reader) if weights.is_source(reader) else None
+
+    stored = upstream((node for each in carried.stores for node in nodes_in(each.value)), is_uncut)
+    ahead = (node for node in stored if node in second.reach and node not in first.reach)
+    unreached = set(filter(None, map(holder_read, ahead))) - set(map(holder_read, recent))
+    trained = leading_to(recent, lambda node: holder_read(node) is not None)
+    needed = (*terms(second.roots, weights.is_live), *filter(None, map(_prediction_in, recent)))
+    return any(map(weights.optimizers_of, unreached)) or any(
+        weights.is_live(node) and node not in trained
+        for node in needed
+        if facts.conditions.compatible(second.reach.get(node, NEVER), first.event.guard)
+    )
+
+
+def _prediction_in(node: Node) -> Node | None:
+    """The first argument of a loss, or the `v` of `reward + gamma * next_v - v`."""
+    operands = [parent for _, parent in node.parents]
+    if node.op == "sub" and len(operands) == 2 and operands[0].origin.op == "add":
+        return operands[1]
+    return operands[0] if operands and hints.suggests_loss(node.op) else None

@@ -17,6 +17,7 @@ from autodiff_fix.analysis.torch.cuts import cut_at_definitions, cut_at_uses, no
 from autodiff_fix.analysis.torch.passes import Pass, passes_of
 from autodiff_fix.analysis.torch.staleness import Stale, stale_in
 from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.torch.windows import may_be_cut_in_between
 from autodiff_fix.analysis.values import Cut, Node, Op
 from autodiff_fix.frameworks import operations, torch
 
@@ -99,6 +100,8 @@ def _is_the_loss(first: Pass, node: Node) -> bool:
 
 def _is_certain(facts: Facts, first: Pass, second: Pass, node: Node) -> bool:
     if node not in first.sure or node not in second.sure or is_excused(first.event, second.event):
+        return False
+    if may_be_cut_in_between(facts, first.event, second):
         return False
     conditions = facts.conditions
     if not happen_together(conditions, first.sure[node], second.sure[node]):
@@ -199,6 +202,8 @@ def _try_label(facts: Facts, conflict: Conflict) -> bool:
 
 def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[Node]) -> str:
     weights = weights_of(facts)
+    if _is_gradient_in_loss(facts, first, second):
+        return "the gradient is a constant in the next loss, unless it has `create_graph=True`"
     if first.event.returns_gradients or second.event.returns_gradients:
         return ""
     behind = {weights.holder_of(node) for node in upstream(shared, is_uncut)}
@@ -206,7 +211,7 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
         return "each loss would then also train the other's network"
     if any(root.origin in second.reach for root in first.roots) and not _is_probed(first, second):
         return "the first loss would then be counted twice"
-    if any(_weights_a_log_probability(each, shared) for each in (first, second)):
+    if any(weights_a_log_probability(each, shared) for each in (first, second)):
         return "a value that weights a log-probability is usually meant to be constant"
     for own, other in ((first, second), (second, first)):
         # As with a critic's loss, beside an actor's loss that goes through the critic.
@@ -215,6 +220,13 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
         if own.owned <= behind and optimizers and optimizers < others:
             return "one loss would then also train the network that the other loss is for"
     return ""
+
+
+def _is_gradient_in_loss(facts: Facts, first: Pass, second: Pass) -> bool:
+    """As in a gradient penalty, and unlike a gradient that perturbs a network's input."""
+    is_source = weights_of(facts).is_source
+    in_loss = upstream(second.roots, lambda node: is_uncut(node) and not is_source(node))
+    return any(node.op == Op.GRADIENT and node.site == first.event.site for node in in_loss)
 
 
 def _is_probed(first: Pass, second: Pass) -> bool:
@@ -227,7 +239,7 @@ def _is_probed(first: Pass, second: Pass) -> bool:
     )
 
 
-def _weights_a_log_probability(this: Pass, shared: set[Node]) -> bool:
+def weights_a_log_probability(this: Pass, shared: set[Node]) -> bool:
     fed = leading_to(this.reach, shared.__contains__)
 
     def is_log_probability(node: Node) -> bool:

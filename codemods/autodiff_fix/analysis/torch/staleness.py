@@ -11,6 +11,7 @@ from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_view, upstream
 from autodiff_fix.analysis.torch.passes import Pass, passes_by_holder, passes_of
 from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.torch.windows import may_be_cut_in_between
 from autodiff_fix.analysis.values import Node, Op, Thing
 from autodiff_fix.frameworks import operations
 
@@ -71,6 +72,8 @@ def _is_certain(
 ) -> bool:
     weights = weights_of(facts)
     if node not in this.sure or not weights.has_graph(node) or is_excused(change, this.event):
+        return False
+    if may_be_cut_in_between(facts, change, this):
         return False
     if isinstance(change, Step):
         is_frozen = node.holder is not None and not weights.is_source(node)

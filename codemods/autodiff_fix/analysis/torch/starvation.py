@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, takewhile
@@ -10,8 +11,9 @@ from autodiff_fix.analysis.certainty import happen_together, is_excused
 from autodiff_fix.analysis.context import Loop, call_path, loop_between
 from autodiff_fix.analysis.events import Escape, GradientRead, Overwrite, Step, Zero
 from autodiff_fix.analysis.facts import Facts, derived, derived_for
-from autodiff_fix.analysis.graph import is_unknown, leading_to, terms, upstream
+from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, terms, upstream
 from autodiff_fix.analysis.runs import Run, between, grouped, last_before
+from autodiff_fix.analysis.syntax import last_name
 from autodiff_fix.analysis.torch.passes import (
     Pass,
     passes_between,
@@ -22,7 +24,7 @@ from autodiff_fix.analysis.torch.passes import (
 from autodiff_fix.analysis.torch.unseen import escapes, has_unseen_pass, runs_with_unseen_zeroing
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Cut, Node, Op, Optimizer, Thing, by_time
-from autodiff_fix.frameworks import operations
+from autodiff_fix.frameworks import hints, operations
 
 _BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
 
@@ -201,8 +203,9 @@ def _severed(
     if not whole:
         # A constant term does nothing to a loss, so it was meant to train.
         behind = leading_to(upstream(roots, is_passable), is_trained, is_passable)
-        parts = terms(roots, lambda node: node in behind)
+        parts = terms(roots, lambda node: node in behind or weights.is_live(node))
         roots = [n for n in parts if n in behind and _is_loss_term(facts, this, n)]
+        roots = [n for n in roots if not _may_be_baseline(facts, this, n)]
         if roots and _only_corrects_value(facts, this, parts, is_passable):
             return None
     nodes = upstream(roots, is_passable)
@@ -238,6 +241,19 @@ def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
         return False
     originals = _originals(facts, term)
     return bool(originals) and passes_through(facts).keys().isdisjoint(originals)
+
+
+def _may_be_baseline(facts: Facts, this: Pass, term: Node) -> bool:
+    """Whether it is subtracted, or repeats an operation of the loss. An entropy is a bonus."""
+    taken = (n.parents[-1][1] for n in this.reach if n.op == "sub" and not n.cut and n.parents)
+    if term in upstream(taken, is_uncut):
+        return not hints.suggests_bonus(term.site.code)
+
+    def shape(node: Node) -> object:
+        return node.op, [parent.origin for _, parent in node.parents]
+
+    twins = [shape(each) for each in _originals(facts, term)]
+    return any(shape(node) in twins for node in this.reach if node.parents and not node.cut)
 
 
 def _originals(facts: Facts, constant: Node) -> set[Node]:
@@ -303,6 +319,8 @@ def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> N
     trained = {h for each in feeding for h in each.holders if optimizer in weights.optimizers_of(h)}
     if inside and not any(_is_left_out(facts, holder, inside) for holder in trained):
         return None
+    if any(map(_is_changed_by_hand, run.between(GradientRead, last.time, feeding[0].event.time))):
+        return None
     zero = next((each for each in chain(own, unknown) if each not in inside), None)
     related = weights.families.members(optimizer) | weights.guessed.get(optimizer, set())
     unseen = run.during(Escape, loop)
@@ -318,6 +336,15 @@ def _never_zeroed(facts: Facts, last: Step, step: Step, passes: list[Pass]) -> N
     ):
         return None
     return NeverZeroed(feeding[0], step, loop, zero)
+
+
+def _is_changed_by_hand(gradient: GradientRead) -> bool:
+    """As by `p.grad.mul_(decay)`, which keeps a part on purpose."""
+    statement = gradient.site.statement.node
+    is_in_place = isinstance(statement, ast.Expr) and last_name(statement.value).endswith("_")
+    return is_in_place or (
+        isinstance(statement, ast.AugAssign) and ".grad" in ast.unparse(statement.target)
+    )
 
 
 def _is_left_out(facts: Facts, holder: Thing, zeros: list[Zero]) -> bool:

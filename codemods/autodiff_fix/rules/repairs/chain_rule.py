@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 
-from autodiff_fix.analysis.events import Overwrite, Write
+from autodiff_fix.analysis.events import Append, Overwrite, Write
+from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.syntax import (
     LOOPS,
@@ -15,6 +16,7 @@ from autodiff_fix.analysis.syntax import (
     names_read,
     names_written,
 )
+from autodiff_fix.analysis.tensorflow.coverage import work_off_tape
 from autodiff_fix.analysis.tensorflow.forgetting import Forgotten
 from autodiff_fix.analysis.tensorflow.tapes import Life, may_be_same_tensor
 from autodiff_fix.analysis.values import Node, Op, Value, by_time, contents, identity
@@ -26,8 +28,10 @@ from autodiff_fix.rules.repairs.naming import Speller, listed, parts_of, unused_
 _ADD = "lambda a, b: b if a is None else a if b is None else {add}(a, b)"
 
 
-def chain_rule_fix(found: Forgotten) -> Fix | None:
+def chain_rule_fix(facts: Facts, found: Forgotten) -> Fix | None:
     life, query = found.life, found.query
+    if work_off_tape(facts, life, query):
+        return None  # Neither tape would have it.
     layout = _layout(found)
     shared = _intermediates(found) if layout else None
     persistent = tapes.made_persistent(life.tape.site)
@@ -188,6 +192,9 @@ def _intermediates(found: Forgotten) -> list[str] | None:
         held = [identity(each) for each in contents(value)]
         is_new = len(set(held) - covered) == len(held)
         if held and is_new and wanted.issuperset(held):
+            # One name of a loop's two rounds does not stand for all that a list has kept.
+            if isinstance(value, Node) and found.life.run.holding(Append, value.origin):
+                continue
             names.append(code)
             covered.update(held)
     return names if covered == wanted else None

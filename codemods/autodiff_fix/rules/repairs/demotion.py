@@ -61,6 +61,8 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
     watches = _watches(found, name, asked)
     if updates is None or watches is None or _is_updated_on_tape(found, asked):
         return None
+    if not (updates or asked) and _may_be_a_weight(variable, initial):
+        return None
     inputs = nodes_in(variable.cells["initial_value"])
     # A variable cuts the gradient to its initial value, and a tensor would not.
     if any(_may_carry_gradient(node, variable, found) for node in inputs):
@@ -82,6 +84,13 @@ def tensor_fix(facts: Facts, found: MadeEachTrace) -> Fix | None:
         changes.append(Replace(site.span, f"{function}({', '.join(given)}){closing}"))
     description = f"make `{name or site.text}` a plain tensor" + ", and watch it" * bool(watches)
     return Fix(description, Safety.SAFE, (*changes, *updates, *watches))
+
+
+def _may_be_a_weight(variable: Node, initial: ast.expr) -> bool:
+    """A layer makes a variable that it only reads so as to have it trained."""
+    is_in_layer = getattr(variable.context.frame.receiver, "is_network", False)
+    is_trainable = variable.cells.get("trainable", NONE) != Const(False)
+    return is_in_layer and is_trainable and not isinstance(initial, ast.Name)
 
 
 def _goes_to_other_callers(facts: Facts, found: MadeEachTrace) -> bool:

@@ -12,6 +12,7 @@ from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.runs import last_before
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
+from autodiff_fix.analysis.torch.conflicts import weights_a_log_probability
 from autodiff_fix.analysis.torch.passes import passes_by_holder, passes_through
 from autodiff_fix.analysis.torch.revival import is_changed_in_place, stands_in_for
 from autodiff_fix.analysis.torch.scalars import has_no_axes
@@ -82,6 +83,7 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
     change = Remove(statement.span) if is_redundant else Replace(site.span, code)
     # A cut that only the loss goes through was never meant; one before a network may have been.
     is_doubtful = _feeds_network(facts, fault, outer) and not _is_only_purpose(facts, fault)
+    is_doubtful |= weights_a_log_probability(fault.backward, {outer})
     safety = Safety.UNSAFE if is_doubtful or may_crash else Safety.SAFE
     return Fix(f"use `{code}`, which keeps the graph", safety, (*spell.imports, change), True)
 

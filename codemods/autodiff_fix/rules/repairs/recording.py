@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+from dataclasses import replace
 from itertools import combinations
 
 from autodiff_fix.analysis.context import site_in
-from autodiff_fix.analysis.events import Write
+from autodiff_fix.analysis.events import Overwrite, Write
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, leading_to, terms, upstream
 from autodiff_fix.analysis.syntax import Site, is_path, names_read, names_written
-from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in
+from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in, work_off_tape
 from autodiff_fix.analysis.values import Kind, Node, Op, Thing
 from autodiff_fix.changes import Change, Insert, Move, Replace, Side
 from autodiff_fix.findings import Fix, Safety
@@ -36,14 +37,23 @@ def recording_fix(facts: Facts, gap: Gap) -> Fix | None:
     if block is None or not isinstance(block.node, ast.With):
         return None
     first, last = block.child("body", 0), block.at(block.node.body[-1])
+    fix = None
     match gap.cause:
         case Cause.AFTER_BLOCK:
-            return _moving_back(gap, block, last)
+            fix = _moving_back(gap, block, last)
         case Cause.BEFORE_BLOCK:
             return _moving_forward(gap, block, first)
         case Cause.UNWATCHED:
-            return _watching(gap, first)
-    return None
+            fix = _watching(gap, first)
+    return replace(fix, safety=Safety.UNSAFE) if fix and _leaves_a_part_out(facts, gap) else fix
+
+
+def _leaves_a_part_out(facts: Facts, gap: Gap) -> bool:
+    """With work on the sources before the block, the fix would turn `None` into half a gradient."""
+    start = gap.life.enters[0].time
+    early = [node for node in work_off_tape(facts, gap.life, gap.query) if node.time < start]
+    is_label = gap.cause is Cause.AFTER_BLOCK and any(node.op == Op.NETWORK for node in early)
+    return bool(early) and not is_label
 
 
 def _statements_of(gap: Gap, block: Site) -> list[Site] | None:
@@ -67,6 +77,8 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
         return None
     if any(node.cut for node in gap.nodes):
         return None  # The block would not record it either.
+    if gap.is_whole_term and gap.life.run.between(Overwrite, gap.life.tape.time, query.time):
+        return None  # It reads the weights as they are after an update.
     between = [block.at(each) for each in block.block[block.index + 1 : asked.index]]
     target = query.target_site
     is_inline = asked in statements
@@ -114,7 +126,7 @@ def _moving_back(gap: Gap, block: Site, last: Site) -> Fix | None:
     description = f"compute `{shown.text}` inside the `with` block"
     # A model that is called out there may be a fixed target.
     is_safe = not any(_applies_model(gap, each) for each in moved)
-    is_safe &= gap.is_total or not any(node.op == Op.NETWORK for node in gap.nodes)
+    is_safe &= not (gap.is_whole_term and any(node.op == Op.NETWORK for node in gap.nodes))
     return Fix(description, Safety.SAFE if is_safe else Safety.UNSAFE, tuple(changes), True)
 
 

@@ -10,7 +10,7 @@ from autodiff_fix.analysis.events import Access, Step, Write
 from autodiff_fix.analysis.facts import Facts
 from autodiff_fix.analysis.runs import between, last_before
 from autodiff_fix.analysis.syntax import LOOPS, Site, is_path, names_written
-from autodiff_fix.analysis.torch.carrying import Carried
+from autodiff_fix.analysis.torch.carrying import Carried, trains_by_carrying
 from autodiff_fix.analysis.torch.conflicts import Conflict
 from autodiff_fix.analysis.torch.cuts import is_one_tensor
 from autodiff_fix.analysis.torch.passes import passes_between
@@ -62,7 +62,10 @@ def truncating_fix(facts: Facts, conflict: Conflict, carried: Carried) -> Fix | 
                 f"detach {listed([p or '' for p in paths])} "
                 "after the backward pass, keeping its value"
             )
-            safety = Safety.UNSAFE if _helper_may_skip_pass(facts, conflict, frame) else Safety.SAFE
+            is_doubtful = _helper_may_skip_pass(facts, conflict, frame) or trains_by_carrying(
+                facts, conflict, carried
+            )
+            safety = Safety.UNSAFE if is_doubtful else Safety.SAFE
             return Fix(description, safety, (Insert(Side.AFTER, anchor.span, "\n".join(lines)),))
         if frame is carried.loop.frame:
             break

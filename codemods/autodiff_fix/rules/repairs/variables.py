@@ -55,6 +55,8 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     if mentions is None or dtype is None or not all(map(_is_number, own)):
         return None
     eager = [each for each in mentions if not is_written(each.node) and each not in traced]
+    if any(_may_be_traced(facts, each) for each in eager):
+        return None
     is_compared = any(isinstance(a.node, ast.Compare) for each in eager for a in each.ancestors())
     definition = _definition(own)
     is_whole = all(_is_whole_number(each) for each in own if isinstance(each, Write))
@@ -94,6 +96,17 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     return Fix(
         description, Safety.SAFE if is_safe else Safety.UNSAFE, (*spell.imports, *changes), True
     )
+
+
+def _may_be_traced(facts: Facts, read: Site) -> bool:
+    """Whether it is in a callback that traced code defines, such as a custom gradient."""
+    return any(each.node in _traced_functions(facts) for each in read.scope.parent.ancestors())
+
+
+@derived
+def _traced_functions(facts: Facts) -> set[ast.AST]:
+    frames = (frame for run in facts.all_runs for frame in run.frames)
+    return {each.function.node for each in frames if each.function and each.scope.context.trace}
 
 
 def _joins_a_list(facts: Facts, owner: Thing) -> bool:

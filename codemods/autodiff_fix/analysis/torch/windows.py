@@ -1,0 +1,33 @@
+"""Passes that run every few rounds, with rounds between them that the analysis does not see."""
+
+from __future__ import annotations
+
+from autodiff_fix.analysis.context import loop_between
+from autodiff_fix.analysis.events import Append, Write
+from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.torch.passes import Pass
+from autodiff_fix.analysis.torch.weights import weights_of
+from autodiff_fix.analysis.values import Thing, nodes_in
+
+
+def may_be_cut_in_between(facts: Facts, earlier: Thing, this: Pass) -> bool:
+    """Whether those rounds may reset what the pass carries, under a remainder of their own."""
+    conditions, run, event = facts.conditions, this.run, this.event
+    loop = loop_between(earlier, event)
+    if loop is None or conditions.forget(event.guard, conditions.periodic) == event.guard:
+        return False
+    if any(getattr(each.owner, "bounded", False) for each in run.during(Append, loop)):
+        return True
+    writes, is_live = run.during(Write, loop), weights_of(facts).is_live
+    carriers = {
+        (each.owner, each.name)
+        for each in writes
+        if any(node in this.reach and is_live(node) for node in nodes_in(each.value))
+    }
+    return any(
+        (each.owner, each.name) in carriers
+        and conditions.forget(each.guard, conditions.periodic) != each.guard
+        and not any(conditions.implies(other.guard, each.guard) for other in (earlier, event))
+        and not any(map(is_live, nodes_in(each.value)))
+        for each in writes
+    )
