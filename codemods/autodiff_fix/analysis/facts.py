@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
@@ -95,9 +94,8 @@ class Facts:
         """The same in no order, for a search that may stop early."""
         for file in self.files:
             if name in file.source.text:
-                aliases = re.findall(rf"\b{re.escape(name)}\s+as\s+(\w+)", file.source.text)
                 yield from file.attributes(name)
-                yield from (site for each in {name, *aliases} for site in file.names(each))
+                yield from (site for each in file.spellings(name) for site in file.names(each))
 
 
 def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:

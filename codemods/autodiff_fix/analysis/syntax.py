@@ -21,6 +21,7 @@ AnyFunction = Definition | ast.Lambda
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LONGEST_QUOTE = 48
+_ALIAS = re.compile(r"\b(\w+)\s+as\s+(?=(\w+))")
 _SEARCHES_WORTH_AN_INDEX = 10
 # Attributes are filed with their dot.
 _Mentions = dict[str, list[ast.Name | ast.Attribute]]
@@ -85,6 +86,17 @@ class File:
         kinds = (ast.alias, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
         named = (node for node in ast.walk(self.tree) if isinstance(node, kinds))
         return frozenset(getattr(n, "asname", None) or n.name.partition(".")[0] for n in named)
+
+    def spellings(self, name: str) -> set[str]:
+        """The name, and those that an `as` gives it."""
+        return {name, *self._aliases.get(name, ())}
+
+    @cached_property
+    def _aliases(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name, alias in _ALIAS.findall(self.source.text):
+            found[name].append(alias)
+        return found
 
     def names(self, name: str) -> list[Site]:
         """The mentions of a variable, in their order."""
