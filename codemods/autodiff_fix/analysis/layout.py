@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -19,6 +20,8 @@ _NAMES_A_TYPE = re.compile(
     rb"^\s*(?:class|import|from) |is(?:instance|subclass)\([^)]*$|(?:->|^\s*\w+:) [^=(]*$"
 )
 _PROSE = re.compile(rb"#|`|>>>")
+_SEARCHES_WORTH_AN_INDEX = 200
+_WORD = re.compile(rb"\w+")
 _WORD_BYTES = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_")
 _OPENERS, _CLOSERS = (b"(", b"[", b"{"), (b")", b"]", b"}")
 
@@ -44,8 +47,22 @@ class Layout:
     def mentions(self, word: bytes) -> list[int]:
         """The offsets of a name, or of an attribute if the word starts with a dot."""
         if word not in self._mentions:
-            self._mentions[word] = self.in_code(mentions(self.data, word))
+            is_searched = len(self._mentions) < _SEARCHES_WORTH_AN_INDEX or not word.isascii()
+            found = mentions(self.data, word) if is_searched else self._indexed(word)
+            self._mentions[word] = self.in_code(found)
         return self._mentions[word]
+
+    def _indexed(self, word: bytes) -> Iterator[int]:
+        data, last = self.data, word.rpartition(b".")[2]
+        starts = (each + len(last) - len(word) for each in self._words.get(last, ()))
+        return (o for o in starts if data.startswith(word, o) and _is_mention(data, word, o))
+
+    @cached_property
+    def _words(self) -> dict[bytes, list[int]]:
+        index = defaultdict(list)
+        for match in _WORD.finditer(self.data):
+            index[match[0]].append(match.start())
+        return index
 
     @cached_property
     def headers(self) -> list[Header]:
@@ -190,11 +207,15 @@ def is_code(data: bytes, offset: int) -> bool:
 def mentions(data: bytes, word: bytes) -> Iterator[int]:
     offset = data.find(word)
     while offset >= 0:
-        end = offset + len(word)
-        starts = word[:1] == b"." or offset == 0 or data[offset - 1] not in _WORD_BYTES
-        if starts and (end == len(data) or data[end] not in _WORD_BYTES) and is_code(data, offset):
+        if _is_mention(data, word, offset):
             yield offset
-        offset = data.find(word, end)
+        offset = data.find(word, offset + len(word))
+
+
+def _is_mention(data: bytes, word: bytes, offset: int) -> bool:
+    end = offset + len(word)
+    starts = word[:1] == b"." or offset == 0 or data[offset - 1] not in _WORD_BYTES
+    return starts and (end == len(data) or data[end] not in _WORD_BYTES) and is_code(data, offset)
 
 
 def line_numbers(data: bytes, offsets: list[int]) -> Iterator[int]:
