@@ -1,4 +1,4 @@
-"""What a name suggests. Asked only about objects whose definition is out of sight."""
+"""What a name suggests. Asked only where the code itself does not tell."""
 
 from __future__ import annotations
 
