@@ -156,6 +156,14 @@ with tape:
     second = tf.reduce_mean(head(x + hidden))
 tape.gradient(second, model.trainable_variables)
 """
+LOSS_AFTER_BLOCK = f"""{TENSORFLOW}
+total = 0.0
+for batch in batches:
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_mean(model(batch) ** 2)
+    total = 2 * loss
+    tape.gradient(total, model.trainable_variables)
+"""
 
 CORRECT = {
     "the forgotten output is a state": (ENTERED_TWICE, "head(x +", "model(x +"),
@@ -163,6 +171,7 @@ CORRECT = {
     "a static value is stored": (LEAKED, "tf.reduce_sum(x * self.w)", "tf.get_static_value(x)"),
 }
 UNCERTAIN = {
+    "the total spans several tapes": (LOSS_AFTER_BLOCK, "total = 2 *", "total +="),
     "work on the source precedes the block": (UNWATCHED, "with tf", "y = x * (1 - x)\nwith tf"),
     "an item is picked between the blocks": (
         REENTERED,

@@ -119,9 +119,27 @@ for t, (x, y) in enumerate(loader):
     if t % 6 == 4: out.abs().mean().backward()
     opt.step()
 """
+BOTH_TRAIN = f"""{TORCH}
+for x, y in loader:
+    opt.zero_grad()
+    out = model(x.requires_grad_())
+    F.mse_loss(out, y).backward()
+    F.l1_loss(out, 2 * y).backward()
+    opt.step()
+"""
 
 ADDED = "    loss = F.mse_loss(out, y)\n"
 CORRECT = {
+    "the term's input is detached elsewhere": (
+        TERM_AS_NUMBER,
+        "(out, y)",
+        "(model(-x), out.detach())",
+    ),
+    "another round starts the state": (
+        WINDOW,
+        "    state = model",
+        "    if t % 3 == 0:\n        state = model(y)\n    state = model",
+    ),
     "a baseline is subtracted": (TERM_AS_NUMBER, "loss += 0.1 *", "loss -= 0.1 *"),
     "a number scales the loss": (TERM_AS_NUMBER, "loss += 0.1 *", "loss = loss *"),
     "the gradients decay": (
@@ -158,6 +176,8 @@ CORRECT = {
     "a key follows a plain call": (RETAINED, "slope(0)", "slope(0)\nmax(range(5), key=slope)"),
 }
 UNCERTAIN = {
+    "the first pass probes an input": (BOTH_TRAIN, "    F.l1", "    print(x.grad)\n    F.l1"),
+    "the shared output is a target": (BOTH_TRAIN, "(out, 2 * y)", "(model(x / 2), out)"),
     "the gradient is a term of the loss": (
         TWO_PASSES,
         "F.mse_loss(model(x + slope.sign()), y)",

@@ -19,7 +19,7 @@ from autodiff_fix.analysis.torch.staleness import Stale, stale_in
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.torch.windows import may_be_cut_in_between
 from autodiff_fix.analysis.values import Cut, Node, Op
-from autodiff_fix.frameworks import operations, torch
+from autodiff_fix.frameworks import hints, operations, torch
 
 # Of many passes through one node, a later one is compared with this many before it.
 # One call makes a pass for each value that its loss may have.
@@ -191,9 +191,7 @@ def _try_label(facts: Facts, conflict: Conflict) -> bool:
     cuts = cuts or cut_at_uses(facts, second, shared, common, is_spare)
     if cuts:
         conflict.remedy, conflict.cuts, conflict.parted = Remedy.LABEL, cuts, [first, second]
-        if any(
-            word in node.op.lower() for node in fed - shared for word in torch.COMPARES_EMBEDDINGS
-        ):
+        if any(map(_compares_embeddings, fed - shared)):
             conflict.doubt = (
                 "an embedding is usually meant to be trained, and computed in each round"
             )
@@ -211,6 +209,12 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
         return "each loss would then also train the other's network"
     if any(root.origin in second.reach for root in first.roots) and not _is_probed(first, second):
         return "the first loss would then be counted twice"
+    reads = first.run.between(GradientRead, first.event.time, second.event.time)
+    is_stepped = any(map(weights.optimizers_of, first.owned - first.unsure))
+    if is_stepped and any(not weights.optimizers_of(each.subject) for each in reads):
+        return "the first pass may be there for an input's gradient, yet the step would apply it"
+    if any(_is_target_of(node, shared) for node in second.reach.keys() - first.reach.keys()):
+        return "the target of a loss is usually meant to be constant"
     if any(weights_a_log_probability(each, shared) for each in (first, second)):
         return "a value that weights a log-probability is usually meant to be constant"
     for own, other in ((first, second), (second, first)):
@@ -227,6 +231,16 @@ def _is_gradient_in_loss(facts: Facts, first: Pass, second: Pass) -> bool:
     is_source = weights_of(facts).is_source
     in_loss = upstream(second.roots, lambda node: is_uncut(node) and not is_source(node))
     return any(node.op == Op.GRADIENT and node.site == first.event.site for node in in_loss)
+
+
+def _is_target_of(loss: Node, shared: set[Node]) -> bool:
+    if not hints.suggests_loss(loss.op) or _compares_embeddings(loss):
+        return False
+    return [parent.origin in shared for _, parent in loss.parents[:2]] == [False, True]
+
+
+def _compares_embeddings(node: Node) -> bool:
+    return any(word in node.op.lower() for word in torch.COMPARES_EMBEDDINGS)
 
 
 def _is_probed(first: Pass, second: Pass) -> bool:

@@ -268,7 +268,13 @@ def _only_corrects_value(
 ) -> bool:
     """Whether a constant term makes up for its twin in another, as in a stable log-sum-exp."""
     others = {*this.reach, *upstream((each for each in parts if not each.cut), is_passable)}
-    return any(each.cut and not others.isdisjoint(_originals(facts, each)) for each in parts)
+    detached = {p.origin for node in this.reach if node.cut is Cut.DETACH for _, p in node.parents}
+    return any(
+        not others.isdisjoint(_originals(facts, each))
+        or (each.cut is not Cut.DETACH and not detached.isdisjoint(upstream([each], is_passable)))
+        for each in parts
+        if each.cut
+    )
 
 
 def _wiped(facts: Facts, step: Step, feeding: list[Pass]) -> Wiped | None:

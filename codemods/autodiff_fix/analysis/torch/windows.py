@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ast
+
 from autodiff_fix.analysis.context import loop_between
 from autodiff_fix.analysis.events import Append, Write
 from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.syntax import is_path
 from autodiff_fix.analysis.torch.passes import Pass
 from autodiff_fix.analysis.torch.weights import weights_of
 from autodiff_fix.analysis.values import Thing, nodes_in
@@ -28,6 +31,15 @@ def may_be_cut_in_between(facts: Facts, earlier: Thing, this: Pass) -> bool:
         (each.owner, each.name) in carriers
         and conditions.forget(each.guard, conditions.periodic) != each.guard
         and not any(conditions.implies(other.guard, each.guard) for other in (earlier, event))
-        and not any(map(is_live, nodes_in(each.value)))
+        and (_starts_afresh(each) or not any(map(is_live, nodes_in(each.value))))
         for each in writes
+    )
+
+
+def _starts_afresh(write: Write) -> bool:
+    statement = write.site.statement
+    return isinstance(statement.node, ast.Assign) and not any(
+        each.code == write.site.code
+        for each in statement.child("value").walk()
+        if is_path(each.node)
     )

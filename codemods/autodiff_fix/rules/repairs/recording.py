@@ -10,6 +10,7 @@ from autodiff_fix.analysis.context import site_in
 from autodiff_fix.analysis.events import Overwrite, Write
 from autodiff_fix.analysis.facts import Facts, derived
 from autodiff_fix.analysis.graph import is_uncut, leading_to, terms, upstream
+from autodiff_fix.analysis.runs import grouped
 from autodiff_fix.analysis.syntax import Site, is_path, names_read, names_written
 from autodiff_fix.analysis.tensorflow.coverage import Cause, Gap, gaps_in, work_off_tape
 from autodiff_fix.analysis.values import Kind, Node, Op, Thing
@@ -45,15 +46,23 @@ def recording_fix(facts: Facts, gap: Gap) -> Fix | None:
             return _moving_forward(gap, block, first)
         case Cause.UNWATCHED:
             fix = _watching(gap, first)
-    return replace(fix, safety=Safety.UNSAFE) if fix and _leaves_a_part_out(facts, gap) else fix
+    if fix and any(_leaves_a_part_out(facts, e) for e in _gaps_by_site(facts)[gap.query.site]):
+        return replace(fix, safety=Safety.UNSAFE)
+    return fix
 
 
 def _leaves_a_part_out(facts: Facts, gap: Gap) -> bool:
     """With work on the sources before the block, the fix would turn `None` into half a gradient."""
     start = gap.life.enters[0].time
     early = [node for node in work_off_tape(facts, gap.life, gap.query) if node.time < start]
-    is_label = gap.cause is Cause.AFTER_BLOCK and any(node.op == Op.NETWORK for node in early)
-    return bool(early) and not is_label
+    summed = terms((node for _, node in gap.query.targets), lambda node: True, early)
+    is_label = any(node.op == Op.NETWORK for node in early) and set(summed).isdisjoint(early)
+    return bool(early) and not (is_label and gap.cause is Cause.AFTER_BLOCK)
+
+
+@derived
+def _gaps_by_site(facts: Facts) -> dict[Site, list[Gap]]:
+    return grouped(gaps_in(facts).values(), lambda gap: [gap.query.site])
 
 
 def _statements_of(gap: Gap, block: Site) -> list[Site] | None:

@@ -49,7 +49,8 @@ from autodiff_fix.rules.repairs.naming import listed, unused_name
 
 def threading_fix(facts: Facts, slots: list[Slot]) -> Fix | None:
     try:
-        channels = [channel_for(slot) for slot in slots]
+        # A list that is replaced by a new one is still filled at one place.
+        channels = list({slot.leaks[0].site: channel_for(slot) for slot in slots}.values())
         functions = parties_to(facts, channels)
         for channel in channels:
             channel.is_local = can_be_local(facts, channel, functions)
