@@ -149,15 +149,19 @@ def _loop_body(
 
 def for_loop(machine: Machine, node: ast.For | ast.AsyncFor) -> None:
     exits, rounds = [NEVER, NEVER], []
+    site, depth = machine.site(node), len(machine.context.rounds)
 
     def body(item: Value) -> None:
+        own = [each.loop for each in machine.context.rounds[depth:]]
+        if len(own) == 1 and isinstance(own[0].site.node, ast.Call):
+            own[0].site = site  # `zip` or `enumerate` began it, but this statement is the loop.
         rounds.append(item)
         assignments.assign(machine, node.target, item)
         _loop_body(machine, node, exits)
 
-    iterate(machine, expressions.evaluate(machine, node.iter), machine.site(node), body)
+    iterate(machine, expressions.evaluate(machine, node.iter), site, body)
     if not rounds:
-        machine.run.skipped.append(machine.site(node))
+        machine.run.skipped.append(site)
     statements.execute_block(machine, node.orelse)
     machine.guard = machine.conditions.either(machine.guard, exits[0])
 

@@ -62,7 +62,7 @@ def _holders_behind(facts: Facts, node: Node, passable: Callable[[Node], bool]) 
     """The weights that the operation reads, directly or through the passable nodes."""
     weights = weights_of(facts)
     inputs = upstream((parent for _, parent in node.parents), passable)
-    readers = [node, *(each for each in inputs if not each.saves and each.op != Op.WEIGHTS)]
+    readers = [node, *(e for e in inputs if e.is_leaf or not (e.saves or e.op == Op.WEIGHTS))]
     holders = (weights.holder_of(each) for each in readers)
     return [holder for holder in dict.fromkeys(holders) if holder and weights.is_network(holder)]
 
