@@ -97,7 +97,7 @@ class Console:
     def list_problems(
         self, report: Report, errors: Sequence[SourceError], *, verbose: bool
     ) -> None:
-        for spot in report.blind_spots if verbose else ():
+        for spot in report.blind_spots_in_targets() if verbose else ():
             source = report.sources.get(spot.at.path)
             cell, line = source.locate(spot.at.line) if source else (None, spot.at.line)
             place = shown_place(spot.at.path, cell, line, spot.at.column)

@@ -65,6 +65,17 @@ class Imports:
             self._tops[home] = self.top_of(home) if self.file_of(home) and home != module else None
         return self._tops[home] or module
 
+    def audience_of(self, top: Path) -> Path:
+        """The directory outside which no file can import a top package or a loose module."""
+        folder = self.parent_of(top)
+        while folder != self._root and self._is_importable(folder):
+            folder = self.parent_of(folder)
+        return folder if folder.is_relative_to(self._root) else self._root
+
+    def _is_importable(self, folder: Path) -> bool:
+        is_namespace = self.child(self.parent_of(folder), folder.name) is not None
+        return folder == self._root / "src" or (is_namespace and folder.name.isidentifier())
+
     def is_in_library(self, module: Path) -> bool:
         """Whether the file is in a package that is too large to be one program."""
         top = self.top_of(module)

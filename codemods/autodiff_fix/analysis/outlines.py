@@ -17,6 +17,7 @@ from autodiff_fix.analysis.layout import (
     line_numbers,
     mentions,
 )
+from autodiff_fix.frameworks.names import is_outside_project
 
 _ASSIGNMENT = re.compile(rb"[ \t]*(?:self\.)?(\w+)[ \t]*=")
 _ALIAS = re.compile(rb"[ \t]+as[ \t]+(\w+)")
@@ -177,6 +178,16 @@ def import_statements(data: bytes) -> Iterator[tuple[bytes, bytes]]:
     for match in _IMPORT.finditer(data):
         start = match.start()
         yield data[data.rfind(b"\n", 0, start) + 1 : start], match[1] or match[2] or b""
+
+
+@lru_cache(maxsize=20_000)
+def origin_of_import(text: tuple[bytes, bytes]) -> tuple[int, tuple[str, ...]]:
+    """Its level, and the folders or files of the project that an absolute one may start at."""
+    parsed = parse_import(*text)
+    if parsed and parsed[0].level:
+        return parsed[0].level, ()
+    firsts = (each.module.partition(".")[0] for each in parsed)
+    return 0, tuple(e for f in firsts if not is_outside_project(f) for e in (f, f"{f}.py"))
 
 
 @lru_cache(maxsize=20_000)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from weakref import proxy
@@ -19,6 +17,7 @@ from autodiff_fix.analysis.outlines import (
     autodiff_in,
     import_statements,
     is_trace,
+    origin_of_import,
     outline_of,
     parse_import,
 )
@@ -27,7 +26,6 @@ from autodiff_fix.sources.project import Project, for_each_project
 
 # A name that an import makes available, and the ways to autodiff through it.
 Way = tuple[str, tuple[bytes, ...]]
-_SEARCHES_WORTH_AN_INDEX = 3
 _MOST_CACHED = 12_000
 _SEPARATORS = bytes.maketrans(b".,()#;:\\", b" " * 8)
 
@@ -40,9 +38,9 @@ class Relevance:
         self._outlines: dict[tuple[Path, bool], Outline] = {}
         self._exports: dict[str, dict[str, tuple[bytes, ...]]] = {}
         self._sizes: dict[str, int] = {}
-        self._ways: dict[tuple[str, bytes, bytes], tuple[Way, ...]] = {}
-        self._ways_in_package: dict[str, dict[Import, list[Way]]] = defaultdict(dict)
+        self._ways: dict[str, dict[tuple[bytes, bytes], list[Way]]] = defaultdict(dict)
         self._imports_in: dict[Path, tuple[Path, ...]] = {}
+        self._by_imported_word: dict[Path, dict[bytes, list[Path]]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
     def outline(self, path: Path, data: bytes | None = None, *, screened: bool = False) -> Outline:
@@ -51,7 +49,6 @@ class Relevance:
             if len(self._outlines) > _MOST_CACHED:
                 for cache in (self._own, self._outlines, self._exports, self._sizes, self._ways):
                     cache.clear()
-                self._ways_in_package.clear()
                 self._imports.forget()
             code = self._code(path, data)
             layout = Layout(code, is_screened=screened)
@@ -116,15 +113,8 @@ class Relevance:
 
     def _imported(self, path: Path, layout: Layout) -> list[int]:
         """The offsets at which the code names something imported that leads to autodiff."""
-        code, directory, offsets = layout.data, os.path.dirname(path), set()
-        vantage = self._imports.vantage_point(path)
-        for before, after in import_statements(code):
-            key = (directory, before, after)
-            ways = self._ways.get(key)
-            if ways is None:
-                parsed = parse_import(before, after)
-                ways = tuple([w for each in parsed for w in self._shared_ways(each, path, vantage)])
-                self._ways[key] = ways
+        code, offsets = layout.data, set()
+        for ways in self._ways_of_imports(path, code):
             for name, methods in ways:
                 spelled = name.encode()
                 uses = [o for o in layout.mentions(spelled) if not _is_imported_there(code, o)]
@@ -132,22 +122,25 @@ class Relevance:
                     offsets.update(layout.uses_of_method(spelled, method) if method else uses)
         return sorted(offsets)
 
-    def _shared_ways(
-        self, statement: Import, importer: Path, vantage: tuple[Path, frozenset[str]]
-    ) -> Sequence[Way]:
-        """The files of a package mostly import the same things."""
-        top, neighbours = vantage
-        first = statement.module.partition(".")[0]
-        if statement.level:
-            base = str(importer).rsplit(os.sep, statement.level)[0]
-        elif first in neighbours or f"{first}.py" in neighbours:
-            return list(self._ways_of(statement, importer))
-        else:
-            base = str(top)
-        known = self._ways_in_package[base]
-        if (ways := known.get(statement)) is None:
-            ways = known[statement] = list(self._ways_of(statement, importer))
-        return ways
+    def _ways_of_imports(self, path: Path, code: bytes) -> Iterator[Sequence[Way]]:
+        """The files of a package mostly import the same things, from the same places."""
+        spelled = str(path)
+        top, neighbours = self._imports.vantage_point(path)
+        in_package = self._ways[f"{top}{os.sep}*"]
+        for text in import_statements(code):
+            level, names = origin_of_import(text)
+            if level or not neighbours.isdisjoint(names):
+                known = self._ways[spelled.rsplit(os.sep, level or 1)[0]]
+            elif names:
+                known = in_package
+            else:
+                continue
+            if (ways := known.get(text)) is None:
+                ways = known[text] = [
+                    w for e in parse_import(*text) for w in self._ways_of(e, path)
+                ]
+            if ways:
+                yield ways
 
     def _ways_of(self, statement: Import, importer: Path, *, wholes: bool = True) -> Iterator[Way]:
         module = self._resolve(statement, importer)
@@ -171,31 +164,25 @@ class Relevance:
         """Who imports what, among the files that name the top package or are in it."""
         if top not in self._importers:
             index = self._importers[top] = {}
-            inside = str(top)
-            naming = self._files_naming(os.fsencode(top.stem))
-            for path in self._project.files():
-                if path in naming or str(path).startswith(inside):
-                    if path not in self._imports_in:
-                        self._imports_in[path] = tuple(self._imported_files(path))
-                    for imported in self._imports_in[path]:
-                        index.setdefault(imported, []).append(path)
+            audience = self._imports.audience_of(top)
+            paths = self._files_naming(os.fsencode(top.stem), audience)
+            own = self._project.files(top) if top.is_dir() else [top]
+            for path in dict.fromkeys((*paths, *own)):
+                if path not in self._imports_in:
+                    self._imports_in[path] = tuple(self._imported_files(path))
+                for imported in self._imports_in[path]:
+                    index.setdefault(imported, []).append(path)
         return self._importers[top]
 
-    def _files_naming(self, word: bytes) -> set[Path]:
-        if len(self._importers) > _SEARCHES_WORTH_AN_INDEX:
-            return set(self._files_by_imported_word.get(word, ()))
-        imports = re.compile(rb"%s(?<!\w%s)\b" % ((re.escape(word),) * 2))
-        return {p for p in self._project.files() if imports.search(self._code(p, None))}
-
-    @cached_property
-    def _files_by_imported_word(self) -> dict[bytes, list[Path]]:
-        """The project is read once, however many of its packages have findings."""
-        index: dict[bytes, list[Path]] = defaultdict(list)
-        for path in self._project.files():
-            parts = chain.from_iterable(import_statements(self._code(path, None)))
-            for word in set(b" ".join(parts).translate(_SEPARATORS).split()):
-                index[word].append(path)
-        return index
+    def _files_naming(self, word: bytes, folder: Path) -> list[Path]:
+        """A directory is read once, however many of its packages have findings."""
+        if folder not in self._by_imported_word:
+            index = self._by_imported_word[folder] = defaultdict(list)
+            for path in self._project.files(folder):
+                parts = chain.from_iterable(import_statements(self._code(path, None)))
+                for each in set(b" ".join(parts).translate(_SEPARATORS).split()):
+                    index[each].append(path)
+        return self._by_imported_word[folder].get(word, [])
 
     def _imported_files(self, path: Path) -> set[Path]:
         modules = []

@@ -31,6 +31,10 @@ class Report:
     files: int = 0
     run: Run | None = field(default=None, repr=False, compare=False)
 
+    def blind_spots_in_targets(self) -> list[BlindSpot]:
+        targets = self.run.targets.by_path if self.run else {}
+        return sorted({spot for spot in self.blind_spots if spot.at.path in targets})
+
     def out_of_reach(self, finding: Finding) -> list[Path]:
         """The files that a fix needs and may not edit, as they are not under the named paths."""
         if self.run is None:

@@ -73,14 +73,7 @@ class Run:
         outcomes = [self.outcomes[path] for path in sorted(self.outcomes)]
         report = Report(
             errors=[*self.targets.errors, *(each.error for each in outcomes if each.error)],
-            blind_spots=sorted(
-                {
-                    spot
-                    for each in outcomes
-                    for spot in each.blind_spots
-                    if spot.at.path in self.targets.by_path
-                }
-            ),
+            blind_spots=[spot for each in outcomes for spot in each.blind_spots],
             sources={source.path: source for each in outcomes for source in each.sources},
             warnings=[*self.targets.warnings, *_skipped_cells(outcomes)],
             files=len(self.targets.entries),

@@ -15,6 +15,7 @@ _T = TypeVar("_T")
 # Only the pages in use take memory. Windows allows less than 256 MiB.
 _STACK_BYTES = 240 * 2**20
 _RECURSION_LIMIT = 20_000
+_THREAD = "autodiff-fix analysis"
 _LIMITS_IN_USE = threading.Lock()
 
 
@@ -28,6 +29,8 @@ _with_room_for_frames.__code__ = _with_room_for_frames.__code__.replace(co_stack
 
 
 def on_large_stack(work: Callable[[], _T]) -> _T:
+    if threading.current_thread().name == _THREAD:
+        return work()
     results: list[_T] = []
     failures: list[BaseException] = []
     finished = threading.Event()
@@ -46,7 +49,7 @@ def on_large_stack(work: Callable[[], _T]) -> _T:
                 gc.set_threshold(*thresholds)
                 finished.set()
 
-    thread = threading.Thread(target=run, daemon=True)
+    thread = threading.Thread(target=run, name=_THREAD, daemon=True)
     previous = threading.stack_size(_STACK_BYTES)
     try:
         thread.start()

@@ -14,6 +14,7 @@ from typing import Any
 
 from autodiff_fix.pipeline import garbage
 from autodiff_fix.pipeline.examining import Examiner, Outcome, import_analysis
+from autodiff_fix.pipeline.stack import on_large_stack
 from autodiff_fix.sources.errors import SourceError
 
 
@@ -107,9 +108,13 @@ def _serve(examiner: Examiner, pipe: Connection) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     garbage.start_afresh()
-    with suppress(EOFError, OSError):
-        while True:
-            pipe.send((examiner.examine(pipe.recv()), garbage.is_worker_full()))
+
+    def serve() -> None:
+        with suppress(EOFError, OSError):
+            while True:
+                pipe.send((examiner.examine(pipe.recv()), garbage.is_worker_full()))
+
+    on_large_stack(serve)  # Once, and not for each batch.
 
 
 def _end_with_parent() -> None:

@@ -81,7 +81,7 @@ def examine(path: Path, project: Project, settings: Settings) -> Examination:
         facts = Facts(project, wider, settings)
         found = _distinct(facts)
     spots = (BlindSpot(site.heading, why) for site, why in facts.blind_spots.items())
-    return Examination(tuple(found), tuple(sorted(spots)))
+    return Examination(tuple(found), tuple(spots))
 
 
 def _findings(facts: Facts) -> Iterator[Finding]:

@@ -41,7 +41,7 @@ class Project:
         self._on_disk = on_disk
         self._recent: OrderedDict[Path, Source] = OrderedDict()
         self._recent_bytes = 0
-        self._files: Sequence[Path] | None = None
+        self._files: dict[Path, Sequence[Path]] = {}
 
     def source(self, path: Path) -> Source | None:
         try:
@@ -77,15 +77,19 @@ class Project:
             raise SourceError(path, "does not exist")
         return read_bytes(path)
 
-    def files(self) -> Sequence[Path]:
-        if self._files is None:
-            in_memory = (path for path in self._overlay if path.is_relative_to(self.root))
-            self._files = tuple(dict.fromkeys([*self._files_on_disk(), *sorted(in_memory)]))
-        return self._files
+    def files(self, under: Path | None = None) -> Sequence[Path]:
+        """All of them, or those under one of the project's directories."""
+        top = under or self.root
+        if top not in self._files:
+            in_memory = (path for path in self._overlay if path.is_relative_to(top))
+            found = dict.fromkeys([*self._files_on_disk(top), *sorted(in_memory)])
+            self._files[top] = tuple(found)
+        return self._files[top]
 
-    def _files_on_disk(self) -> Iterator[Path]:
+    def _files_on_disk(self, under: Path) -> Iterator[Path]:
         entered: set[Path] = set()
-        for path in (self.root, *self._named) if self._on_disk else ():
+        named = (path for path in self._named if path.is_relative_to(under))
+        for path in (under, *named) if self._on_disk else ():
             top = path if os.path.isdir(path) else path.parent
             if top not in entered:
                 for directory, files in walk(top):
