@@ -15,7 +15,7 @@ from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.source import Source
 
 # Below this, a function costs more to set aside than to parse.
-_SMALLEST_BYTES = 250
+_SMALLEST_BYTES = 100
 _INSIDE = ("args", "body", "returns")
 _TRAILING = re.compile(rb"\s*(?:#.*)?")
 

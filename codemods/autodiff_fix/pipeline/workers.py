@@ -17,6 +17,8 @@ from autodiff_fix.pipeline.examining import Examiner, Outcome, import_analysis
 from autodiff_fix.pipeline.stack import on_large_stack
 from autodiff_fix.sources.errors import SourceError
 
+_LAST_BATCHES_EACH = 4
+
 
 def in_processes(
     examiner: Examiner, batches: Iterable[range], jobs: int
@@ -56,6 +58,7 @@ def in_processes(
                     outcomes = {batch[0]: Outcome(error=error)}
                 else:
                     if pending and not is_full:
+                        _halve_the_last(pending, jobs)
                         worker.give(_take_next(pending, worker, busy.values()))
                     else:
                         busy.pop(pipe).stop()
@@ -63,6 +66,14 @@ def in_processes(
     finally:
         for worker in busy.values():
             worker.stop()
+
+
+def _halve_the_last(pending: dict[int, range], jobs: int) -> None:
+    """Small batches at the end keep one worker from running on alone."""
+    if len(pending) <= _LAST_BATCHES_EACH * jobs:
+        batch = max(pending.values(), key=len)
+        halves = batch[: len(batch) // 2], batch[len(batch) // 2 :]
+        pending.update((half.start, half) for half in halves if half)
 
 
 def _take_next(pending: dict[int, range], worker: _Worker | None, busy: Iterable[_Worker]) -> range:
