@@ -26,26 +26,28 @@ def with_callers(facts: Facts, places: Iterable[Span]) -> Reach:
         lines[place.path].add(place.line)
     project, reach = facts.project, facts.reach
     callers: dict[Path, File] = {}
-    bystanders = {file.path: file for file in reach.bystanders}
+    bystanders = {source.path: source for source in reach.bystanders}
     unreadable = list(reach.unreadable)
     known = {*unreadable, *(file.path for file in reach.entries)}
-    for file in facts.files:
+    for file in facts.files_run:
         if file.path not in lines or file.source.is_notebook:
             continue
         for path, is_run in _users_of(facts, file, sorted(lines[file.path])):
             if path in known:
                 continue
             try:
-                user = bystanders.pop(path, None) or File(project.load(path))
+                source = bystanders.pop(path, None) or project.load(path)
+                if is_run or path in callers:
+                    callers[path] = callers.get(path) or File(source)
+                else:
+                    bystanders[path] = source
             except SourceError:
                 unreadable.append(path)
                 known.add(path)
-                continue
-            (callers if is_run or path in callers else bystanders)[path] = user
     # Importers come first, so that their calls are seen before a function is run on its own.
     return Reach(
         (*callers.values(), *reach.entries),
-        tuple(file for _, file in sorted(bystanders.items())),
+        tuple(bystanders[path] for path in sorted(bystanders)),
         tuple(unreadable),
     )
 

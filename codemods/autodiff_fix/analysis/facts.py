@@ -22,8 +22,10 @@ from autodiff_fix.analysis.values import (
     Value,
     options_of,
 )
+from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.project import Project
 from autodiff_fix.sources.settings import Settings
+from autodiff_fix.sources.source import Source
 
 T = TypeVar("T")
 K = TypeVar("K")
@@ -34,7 +36,7 @@ class Reach(NamedTuple):
 
     entries: tuple[File, ...]
     # These are not run, but their mentions of a name count as uses that were not followed.
-    bystanders: tuple[File, ...] = ()
+    bystanders: tuple[Source, ...] = ()
     # Callers that cannot be parsed.
     unreadable: tuple[Path, ...] = ()
 
@@ -45,7 +47,7 @@ class Facts:
     ) -> None:
         entries = reach.entries
         self._machine = machine = Machine(project, entries[0], is_glance=is_glance)
-        machine.files.update((file.path, file) for file in (*entries, *reach.bystanders))
+        machine.files.update((file.path, file) for file in entries)
         self.project, self.settings, self.reach = project, settings, reach
         self.runs: list[Run] = [run for file in entries for run in run_file(machine, file)]
         # What imported modules do at their top level: for context, not for findings.
@@ -55,13 +57,37 @@ class Facts:
         self.blind_spots = machine.blind_spots
         self.functions = machine.functions.values()
         self.plain_reads = machine.plain_reads
-        self.unreadable_callers = reach.unreadable
+        self._bystanders: dict[Path, File | None] = {}
         self._mentions: dict[str, list[Site]] = {}
         self.derived: dict[object, object] = {}
 
     @cached_property
-    def files(self) -> list[File]:
+    def files_run(self) -> list[File]:
         return [file for file in self._machine.files.values() if file]
+
+    @cached_property
+    def files(self) -> list[File]:
+        return list(self._files_with(""))
+
+    @cached_property
+    def unreadable_callers(self) -> bool:
+        return bool(self.reach.unreadable) or not all(map(self._parsed, self.reach.bystanders))
+
+    def _files_with(self, word: str) -> Iterator[File]:
+        """A library may have hundreds of bystanders, so each is parsed only when it is needed."""
+        yield from (file for file in self.files_run if word in file.source.text)
+        for source in self.reach.bystanders:
+            is_new = not self._machine.files.get(source.path)
+            if is_new and word in source.text and (file := self._parsed(source)):
+                yield file
+
+    def _parsed(self, source: Source) -> File | None:
+        if source.path not in self._bystanders:
+            try:
+                self._bystanders[source.path] = File(source)
+            except SourceError:
+                self._bystanders[source.path] = None
+        return self._bystanders[source.path]
 
     @cached_property
     def keras_version(self) -> int:
@@ -92,10 +118,9 @@ class Facts:
 
     def some_mentions(self, name: str) -> Iterator[Site]:
         """The same in no order, for a search that may stop early."""
-        for file in self.files:
-            if name in file.source.text:
-                yield from file.attributes(name)
-                yield from (site for each in file.spellings(name) for site in file.names(each))
+        for file in self._files_with(name):
+            yield from file.attributes(name)
+            yield from (site for each in file.spellings(name) for site in file.names(each))
 
 
 def derived(compute: Callable[[Facts], T]) -> Callable[[Facts], T]:

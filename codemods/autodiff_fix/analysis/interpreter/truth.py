@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from autodiff_fix.analysis import limits
@@ -107,13 +107,14 @@ def compare(machine: Machine, comparison: ast.cmpop, left: Value, right: Value) 
     kind, swapped, negated = _NORMAL_FORMS.get(type(comparison), (type(comparison), False, False))
     if swapped:
         left, right = right, left
-    guard = for_options(
-        machine,
-        left,
-        lambda first: for_options(
-            machine, right, lambda second: _test(machine, kind, first, second)
-        ),
-    )
+    if type(left) is Choice or type(right) is Choice:
+        guard = for_options(
+            machine,
+            left,
+            lambda one: for_options(machine, right, partial(_test, machine, kind, one)),
+        )
+    else:
+        guard = machine.conditions.bounded(_test(machine, kind, left, right))
     return machine.conditions.negate(guard) if negated else guard
 
 

@@ -260,7 +260,7 @@ def _makes_variables(thing: Thing) -> bool:
 def shared_optimizers(facts: Facts) -> Iterator[SharedOptimizer]:
     families = families_of(facts)
     for run in facts.runs:
-        if not run.traces or facts.keras_version != 3:
+        if not (run.traces and any(e.by for e in run.all(Overwrite))) or facts.keras_version != 3:
             continue
         prebuilt = {build.subject for build in run.all(Build) if "build" in build.site.code}
         steps: dict[Thing, dict[Trace, list[Thing]]] = defaultdict(dict)
