@@ -22,16 +22,16 @@ from autodiff_fix.frameworks import operations
 
 def upstream(roots: Iterable[Node], passable: Callable[[Node], bool]) -> list[Node]:
     """The roots and what they come from, newest first. The walk ends at impassable nodes."""
-    seen = dict.fromkeys(roots)
-    pending = list(seen)
-    while pending:
-        node = pending.pop()
-        if passable(node):
+    found = list(dict.fromkeys(roots))
+    seen = set(found)
+    for node in found:
+        if node.parents and passable(node):
             for _, parent in node.parents:
                 if parent not in seen:
-                    seen[parent] = None
-                    pending.append(parent)
-    return sorted(seen, key=by_time, reverse=True)
+                    seen.add(parent)
+                    found.append(parent)
+    found.sort(key=by_time, reverse=True)
+    return found
 
 
 def is_uncut(node: Node) -> bool:

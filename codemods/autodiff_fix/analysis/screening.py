@@ -77,18 +77,20 @@ class Screen:
             return True
         if not self._data.startswith(b".fit", offset) and any(map(self._may_get_models, roots)):
             return True
-        scopes = {None, *(h for root in roots for h in (*root.around, root) if not h.is_class)}
-        changing = self._changed.union(*map(self._rebound_in, scopes))
+        read: set[bytes] = set()
         pending, seen = [*roots, *self._handed_to(roots), *self._named(_RUN_UNNAMED)], set()
         while pending:
             header = pending.pop()
             if header.start not in seen:
                 seen.add(header.start)
                 reading = self._read(header)
-                if reading.has_effects or not reading.outer_names.isdisjoint(changing):
+                if reading.has_effects:
                     return True
+                read |= reading.outer_names
                 pending += reading.uses
-        return False
+        scopes = {None, *(h for root in roots for h in (*root.around, root) if not h.is_class)}
+        is_rebound = any(not read.isdisjoint(self._rebound_in(each)) for each in scopes)
+        return is_rebound or not read.isdisjoint(self._changed)
 
     def _may_get_models(self, traced: Header) -> bool:
         """Whether it takes arguments, and the code that can call it makes Keras objects."""

@@ -18,6 +18,7 @@ T = TypeVar("T")
 # A parsed source takes about this many bytes for each character of its code.
 _TREE_BYTES_PER_CHARACTER = 40
 _CACHE_BYTES = 120 * MEGABYTE
+_MOST_KEPT, _LARGEST_KEPT = 500, 60_000
 
 
 class Project:
@@ -41,6 +42,8 @@ class Project:
         self._on_disk = on_disk
         self._recent: OrderedDict[Path, Source] = OrderedDict()
         self._recent_bytes = 0
+        # A file is read for its neighbours' imports shortly before or after its own turn.
+        self._just_read: OrderedDict[str, bytes] = OrderedDict()
         self._files: dict[Path, Sequence[Path]] = {}
 
     def source(self, path: Path) -> Source | None:
@@ -75,7 +78,14 @@ class Project:
             return known.data
         if not self._on_disk:
             raise SourceError(path, "does not exist")
-        return read_bytes(path)
+        spelled = str(path)
+        if (data := self._just_read.get(spelled)) is None:
+            data = read_bytes(path)
+            if len(data) <= _LARGEST_KEPT:
+                self._just_read[spelled] = data
+                if len(self._just_read) > _MOST_KEPT:
+                    self._just_read.popitem(last=False)
+        return data
 
     def files(self, under: Path | None = None) -> Sequence[Path]:
         """All of them, or those under one of the project's directories."""

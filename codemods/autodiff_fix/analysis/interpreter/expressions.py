@@ -47,6 +47,11 @@ _OPERATORS: dict[type, str] = {
 
 def evaluate(machine: Machine, node: ast.expr) -> Value:
     machine.steps += 1
+    if type(node) is ast.Name:  # Half of all expressions.
+        site = Site(machine.context.frame.file, node)
+        return tensors.used(machine, names.read(machine, node.id, site), site)
+    if type(node) is ast.Call:
+        return calls.evaluate_call(machine, node)
     return _HANDLERS[type(node)](machine, node)
 
 
@@ -68,11 +73,6 @@ def binary(
 
 def _constant(machine: Machine, node: ast.Constant) -> Value:
     return Const(node.value)
-
-
-def _name(machine: Machine, node: ast.Name) -> Value:
-    site = Site(machine.context.frame.file, node)
-    return tensors.used(machine, names.read(machine, node.id, site), site)
 
 
 def _attribute(machine: Machine, node: ast.Attribute) -> Value:
@@ -216,7 +216,6 @@ def _anything(machine: Machine, node: ast.expr) -> Value:
 _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     **dict.fromkeys(ast.expr.__subclasses__(), _anything),
     ast.Constant: _constant,
-    ast.Name: _name,
     ast.Attribute: _attribute,
     ast.Subscript: _subscript,
     ast.Slice: _slice,
@@ -236,7 +235,6 @@ _HANDLERS: dict[type, Callable[[Machine, Any], Value]] = {
     ast.Yield: _yield,
     ast.YieldFrom: _yield,
     # These modules import this one, so their functions are looked up at the call.
-    ast.Call: lambda machine, node: calls.evaluate_call(machine, node),
     ast.Lambda: lambda machine, node: definitions.function(machine, node),
     **dict.fromkeys(
         (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp),

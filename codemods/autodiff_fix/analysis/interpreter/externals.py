@@ -58,7 +58,9 @@ def call(machine: Machine, callee: External, given: Call) -> Value:
     if callee.name == torch.DETACHES_IN_PLACE:
         return calls.call_method(machine, given.first, callee.last, given.without_first())
     meaning = meaning_of(callee.name)
-    for handler in (_value, _trainable, _autodiff, _standard):
+    if meaning is Meaning.OPERATION:
+        return tensors.operate(machine, callee.last, given)
+    for handler in () if meaning is Meaning.FOREIGN else (_value, _trainable, _autodiff, _standard):
         if (known := handler(machine, meaning, callee, given)) is not None:
             return known
     result = unseen.call(machine, callee.last, given)
@@ -69,8 +71,6 @@ def call(machine: Machine, callee: External, given: Call) -> Value:
 def _value(machine: Machine, meaning: Meaning, callee: External, given: Call) -> Value | None:
     site, dtype = given.site, tensors.dtype_argument(given)
     match meaning:
-        case Meaning.OPERATION:
-            return tensors.operate(machine, callee.last, given)
         case Meaning.CONSTANT:
             is_like = callee.last.endswith("_like")
             dtype = dtype or (getattr(given.first, "dtype", None) if is_like else "float32")

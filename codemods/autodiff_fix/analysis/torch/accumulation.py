@@ -41,8 +41,11 @@ def hoards_in(facts: Facts) -> Iterator[Hoard]:
             if store.context.rounds:
                 by_site[store.site.node].append((run, store))
     for stores in by_site.values():
-        is_needed = any(n in through for _, s in stores for n in nodes_in(s.value))
-        if len(stores) < 2 or (is_needed and not _is_needed_once(facts, stores)):
+        nodes = [node for _, store in stores for node in nodes_in(store.value)]
+        if len(stores) < 2 or not any(node.parents or node.holder for node in nodes):
+            continue
+        is_needed = not through.isdisjoint(nodes)
+        if is_needed and not _is_needed_once(facts, stores):
             continue
         hoards = []
         latest: dict[object, Access] = {}

@@ -48,6 +48,14 @@ class _Shape:
 def adversaries_in(weights: Weights, passes: list[Pass]) -> Iterator[Adversaries]:
     if all(loop_between(first.event, second.event) for first, second in pairwise(passes)):
         return
+    if (
+        len(
+            {_network(weights, node) for each in passes for node in each.reach if node.holder}
+            - {None}
+        )
+        < 2
+    ):
+        return
     shapes = [_shape(weights, each) for each in passes]
     for later, second in enumerate(passes):
         for earlier in range(max(later - _NEIGHBOURS, 0), later):
