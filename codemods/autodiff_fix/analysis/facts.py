@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
@@ -145,3 +146,8 @@ def derived_for(compute: Callable[[Facts, K], T]) -> Callable[[Facts, K], T]:
         return cast(T, facts.derived[compute, key])
 
     return cached
+
+
+@derived_for
+def count_in_files(facts: Facts, pattern: re.Pattern[str]) -> int:
+    return sum(len(pattern.findall(file.source.text)) for file in facts.files)

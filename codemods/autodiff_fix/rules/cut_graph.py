@@ -27,9 +27,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from autodiff_fix.analysis.facts import Facts
+from autodiff_fix.analysis.torch.severance import Severed
 from autodiff_fix.analysis.torch.starvation import (
     NeverZeroed,
-    Severed,
     Wiped,
     WrongNetwork,
     starvations_in,

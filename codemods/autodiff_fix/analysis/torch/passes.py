@@ -16,7 +16,7 @@ from operator import attrgetter
 from autodiff_fix.analysis.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.analysis.context import call_path, loop_between
 from autodiff_fix.analysis.events import Backward, GradientRead, Overwrite, Step, Zero
-from autodiff_fix.analysis.facts import Facts, derived
+from autodiff_fix.analysis.facts import Facts, derived, derived_for
 from autodiff_fix.analysis.graph import is_uncut, is_unknown, leading_to, upstream, wholes
 from autodiff_fix.analysis.runs import Run, grouped
 from autodiff_fix.analysis.torch.adversaries import adversaries_in
@@ -110,6 +110,11 @@ def passes_by_run(facts: Facts) -> dict[Run, list[Pass]]:
 @derived
 def passes_by_holder(facts: Facts) -> dict[Thing, list[Pass]]:
     return grouped(passes_of(facts), lambda each: each.holders)
+
+
+@derived_for
+def steps_by_optimizer(facts: Facts, run: Run) -> dict[Thing, list[Step]]:
+    return grouped(run.all(Step), lambda step: [step.optimizer])
 
 
 def passes_between(facts: Facts, run: Run, start: float, end: float) -> list[Pass]:

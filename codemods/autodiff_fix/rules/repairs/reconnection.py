@@ -13,14 +13,13 @@ from autodiff_fix.analysis.graph import is_uncut, upstream
 from autodiff_fix.analysis.runs import last_before
 from autodiff_fix.analysis.syntax import Site, argument, is_path, last_name
 from autodiff_fix.analysis.torch.conflicts import weights_a_log_probability
-from autodiff_fix.analysis.torch.passes import passes_by_holder, passes_through
+from autodiff_fix.analysis.torch.passes import passes_by_holder, passes_through, steps_by_optimizer
 from autodiff_fix.analysis.torch.revival import is_changed_in_place, stands_in_for
 from autodiff_fix.analysis.torch.scalars import has_no_axes
+from autodiff_fix.analysis.torch.severance import Severed
 from autodiff_fix.analysis.torch.starvation import (
     NeverZeroed,
-    Severed,
     Wiped,
-    steps_by_optimizer,
     zeros_by_optimizer,
 )
 from autodiff_fix.analysis.torch.unseen import has_unseen_pass
@@ -44,9 +43,8 @@ def reconnecting_fix(facts: Facts, fault: Severed) -> Fix | None:
         code = tensor.code if _is_atom(tensor.node) else f"({tensor.code})"
         changes = (Replace(site.span, code),)
         # `+=` takes a number, but no tensor with more axes than its target.
-        fits = isinstance(site.statement.node, ast.Assign) or has_no_axes(
-            facts, outer.parents[0][1]
-        )
+        is_added = isinstance(site.statement.node, ast.AugAssign)
+        fits = not is_added or has_no_axes(facts, outer.parents[0][1])
         safety = Safety.SAFE if fits and not may_crash else Safety.UNSAFE
         return Fix(f"use `{tensor.text}`, which keeps the graph", safety, changes, True)
     if not _is_plain_wrapping(facts, fault):

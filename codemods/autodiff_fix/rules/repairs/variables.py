@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from autodiff_fix.analysis.events import Access, Read, Write
-from autodiff_fix.analysis.facts import Facts, derived, derived_for
-from autodiff_fix.analysis.graph import upstream
+from autodiff_fix.analysis.facts import Facts, count_in_files, derived, derived_for
 from autodiff_fix.analysis.runs import grouped
 from autodiff_fix.analysis.syntax import File, Site, is_path, is_written, last_name
 from autodiff_fix.analysis.tensorflow.baking import Baked
@@ -31,18 +30,15 @@ from autodiff_fix.analysis.values import (
 )
 from autodiff_fix.changes import Change, Insert, Replace, Side, Span, Surround
 from autodiff_fix.findings import Fix, Safety
-from autodiff_fix.frameworks import operations
 from autodiff_fix.rules.repairs.naming import Speller
+from autodiff_fix.rules.repairs.precision import OPERATORS, dtype_for
 
-_OPERATORS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "**"}
-_OTHER_PRECISION = re.compile(r"float64|float16|\bdouble\b|mixed_precision|floatx")
 _HANDLES_ATTRIBUTES = re.compile(
     r"\b(vars|globals|copy|deepcopy|asdict|[gs]etattr)\(|__dict__|pickle"
     r"|\{\w*\.\w.*[\"']\.format\("
 )
 _ALL_VARIABLES = re.compile(r"\.(?:non_trainable_)?variables\b")
 _ALL_WEIGHTS = re.compile(r"\.(?:non_trainable_|[gs]et_)?(?:variables|weights)\b")
-_PRECISION_BY_POLICY = re.compile(r"mixed_b?float16|set_floatx|_policy\(")
 
 
 def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
@@ -51,7 +47,7 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
     own = accesses_like(facts, baked.change)
     mentions = _mentions(facts, baked, own)
     traced = {a.site for a in own if a.context.trace and not is_written(a.site.node)}
-    dtype = _dtype(facts, traced)
+    dtype = dtype_for(facts, traced)
     if mentions is None or dtype is None or not all(map(_is_number, own)):
         return None
     eager = [each for each in mentions if not is_written(each.node) and each not in traced]
@@ -90,7 +86,9 @@ def variable_fix(facts: Facts, baked: Baked) -> Fix | None:
         changes.append(Surround(site.span, f"{cast}(", f", {to})"))
     changes += [Surround(each.span, "int(" if is_count else "float(", ")") for each in eager]
     # Code that copies or lists an object's attributes would meet the variable, and not a number.
-    is_hidden = not (_count(facts, _HANDLES_ATTRIBUTES) or _joins_a_list(facts, baked.change.owner))
+    is_hidden = not (
+        count_in_files(facts, _HANDLES_ATTRIBUTES) or _joins_a_list(facts, baked.change.owner)
+    )
     is_safe = is_hidden and (is_count or not (eager and is_whole)) and not facts.unreadable_callers
     description = f"keep `{baked.change.site.text}` in a `tf.Variable`, and assign to that"
     return Fix(
@@ -114,8 +112,8 @@ def _joins_a_list(facts: Facts, owner: Thing) -> bool:
     if not (isinstance(owner, Instance) and owner.is_network):
         return False
     if owner.is_keras:
-        return facts.keras_version == 2 and _count(facts, _ALL_WEIGHTS) > 0
-    return _count(facts, _ALL_VARIABLES) > 0
+        return facts.keras_version == 2 and count_in_files(facts, _ALL_WEIGHTS) > 0
+    return count_in_files(facts, _ALL_VARIABLES) > 0
 
 
 def _converted_when_made(
@@ -168,11 +166,6 @@ def _is_only_indexed(facts: Facts, name: str) -> bool:
     return all(_keeps_it_closed(facts, each) for each in facts.mentions(name))
 
 
-@derived_for
-def _count(facts: Facts, pattern: re.Pattern[str]) -> int:
-    return sum(len(pattern.findall(file.source.text)) for file in facts.files)
-
-
 @derived
 def _slots_by_name(facts: Facts) -> dict[str, dict[Site, set[object]]]:
     """For each name, the slots that each place has reached by it."""
@@ -219,7 +212,7 @@ def _mentions(facts: Facts, baked: Baked, own: list[Access]) -> list[Site] | Non
         return None
     if isinstance(owner, Table):
         spelled = re.compile(rf"\[\s*[\"']{re.escape(name[1:-1])}[\"']\s*\]")
-        is_complete = _count(facts, spelled) == len(reached)
+        is_complete = count_in_files(facts, spelled) == len(reached)
         return sorted(ours, key=lambda site: site.span) if is_complete else None
     for site in _never_reached(facts, name):
         if not isinstance(owner, Scope) and isinstance(site.node, ast.Attribute):
@@ -301,65 +294,6 @@ def _is_whole_number(write: Write) -> bool:
     )
 
 
-def _dtype(facts: Facts, reads: set[Site]) -> str | None:
-    """The one floating type of the tensors that the value meets, if it is only computed with."""
-    found: set[str | None] = set()
-    pending, seen = list(reads), set(reads)
-    while pending:
-        met, outermost = _first_tensors(facts, pending.pop())
-        targets: list[ast.expr] = getattr(outermost.parent.node, "targets", [])
-        if met:
-            if any(map(_may_be_double, met)):
-                return None
-            found |= {node.dtype for node in met}
-        elif (
-            len(targets) == 1
-            and isinstance(targets[0], ast.Name)
-            and outermost.scope.binds(targets[0].id)
-        ):
-            # Still a number, in a local variable: its uses decide.
-            named = outermost.scope.names(targets[0].id)
-            is_alias = is_path(outermost.node)
-            if is_alias and any(getattr(e.parent.node, "target", None) is e.node for e in named):
-                return None  # A variable has no `*=`.
-            uses = {each for each in named if not is_written(each.node)} - seen
-            pending += uses
-            seen |= uses
-        else:
-            return None
-    if _count(facts, _PRECISION_BY_POLICY):
-        return None
-    if not _count(facts, _OTHER_PRECISION):
-        found = {each or "float32" for each in found}
-    return found.pop() if len(found) == 1 and operations.INTEGER not in found else None
-
-
-def _may_be_double(tensor: Node) -> bool:
-    """Whether NumPy's default type reaches it through unseen code, such as a dataset."""
-    behind = upstream([tensor], lambda node: node.dtype is None and not node.holder)
-    return tensor.dtype is None and any(node.dtype == "float64" for node in behind)
-
-
-def _first_tensors(facts: Facts, read: Site) -> tuple[list[Node], Site]:
-    """The results of the arithmetic around a read, once they are tensors, and where it ends."""
-    met: list[Node] = []
-    outermost = read
-    for site in read.parent.ancestors():
-        node = site.node
-        is_call = isinstance(node, ast.Call) and last_name(node) in operations.TAKE_SCALAR_TENSORS
-        is_arithmetic = isinstance(node, ast.BinOp | ast.AugAssign) and type(node.op) in _OPERATORS
-        is_negation = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
-        if not (is_call or is_arithmetic or is_negation or isinstance(node, ast.keyword)):
-            break
-        results = [n for n in facts.nodes_at.get(node, ()) if n.op != Op.USE]
-        if is_call and not all(n.kind is Kind.TENSOR for n in results):
-            return [], read
-        outermost, met = site, [n for n in results if n.kind in (Kind.TENSOR, Kind.UNKNOWN)] or met
-        if any(n.kind is Kind.TENSOR for n in met):
-            break
-    return met, outermost
-
-
 def _assignment(target: Site) -> list[Change] | None:
     statement = target.statement
     node = statement.node
@@ -368,9 +302,9 @@ def _assignment(target: Site) -> list[Change] | None:
     value = statement.at(node.value)
     opening, closing = f"{target.code}.assign(", ")"
     if isinstance(node, ast.AugAssign):
-        if type(node.op) not in _OPERATORS:
+        if type(node.op) not in OPERATORS:
             return None
-        opening += f"{target.code} {_OPERATORS[type(node.op)]} "
+        opening += f"{target.code} {OPERATORS[type(node.op)]} "
         if not isinstance(node.value, ast.Constant | ast.Name | ast.Attribute | ast.Call):
             opening, closing = opening + "(", "))"
     elif len(node.targets) != 1:
