@@ -34,13 +34,25 @@ _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b
 def run_file(machine: Machine, file: File) -> list[Run]:
     runs: list[Run] = []
     machine.start_on(file)
-    with _new_run(machine, runs, is_open=False):
-        scope = machine.modules.get(file.path) or names.run_module(machine, file, "__main__")
+    scope = machine.modules.get(file.path)
+    if scope is None or _has_main_block(machine, file):
+        with _new_run(machine, runs, is_open=False):
+            scope = names.run_module(machine, file, "__main__")
+    elif imported := machine.imported.pop(file.path, None):
+        runs.append(imported)  # A caller has imported it, and so run its top level.
     frame = Frame(file)
     frame.scope = scope
     with machine.within(Context(frame)):
         _Entries(machine, file, scope, runs).run_all()
     return runs
+
+
+def _has_main_block(machine: Machine, file: File) -> bool:
+    """Whether it does more as a script than when it is imported."""
+    tests = (Site(file, each) for each in file.tree.body if isinstance(each, ast.If))
+    return any(
+        "__main__" in each.child("test").code and machine.is_relevant(each) for each in tests
+    )
 
 
 @contextmanager

@@ -52,7 +52,7 @@ class Facts:
         self.project, self.settings, self.reach = project, settings, reach
         self.runs: list[Run] = [run for file in entries for run in run_file(machine, file)]
         # What imported modules do at their top level: for context, not for findings.
-        self.all_runs = [*machine.imported, *self.runs]
+        self.all_runs = [*machine.imported.values(), *self.runs]
         self.is_thorough = not (machine.is_skimming or machine.took_shortcut)
         self.conditions = machine.conditions
         self.blind_spots = machine.blind_spots

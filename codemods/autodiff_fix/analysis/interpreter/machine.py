@@ -107,7 +107,7 @@ class Machine:
         self.grad_is_off = False
         self.files: dict[Path, File | None] = {script.path: script}
         self.modules: dict[Path, Scope] = {}
-        self.imported: list[Run] = []
+        self.imported: dict[Path, Run] = {}
         self.functions: dict[ast.AST, Function] = {}
         # The first object of each class that the top level of a script makes.
         self.instances: dict[Class, Instance] = {}

@@ -150,7 +150,7 @@ def scope_of(machine: Machine, module: ModuleRef, site: Site) -> Scope | None:
         state = machine.run, machine.guard, machine.trail, machine.activity
         machine.run, machine.guard, machine.trail = Run(), ALWAYS, None
         run_module(machine, file, path.stem)
-        machine.imported.append(machine.run)
+        machine.imported[path] = machine.run
         machine.run, machine.guard, machine.trail, machine.activity = state
     return machine.modules[path]
 
