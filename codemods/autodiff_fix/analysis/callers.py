@@ -19,8 +19,11 @@ from autodiff_fix.sources.errors import SourceError
 _CALLED_UNNAMED = {"__init__", "forward", "call"}
 
 
-def with_callers(facts: Facts, places: Iterable[Span]) -> Reach:
-    """The reach so far, and the files that import one of the places and name what is there."""
+def with_callers(facts: Facts, places: Iterable[Span], *, is_for_a_fix: bool) -> Reach:
+    """The reach so far, and the files that import one of the places and name what is there.
+
+    A fix must also spare the files that only may import them, which takes a search of the project.
+    """
     lines: dict[Path, set[int]] = defaultdict(set)
     for place in places:
         lines[place.path].add(place.line)
@@ -32,7 +35,7 @@ def with_callers(facts: Facts, places: Iterable[Span]) -> Reach:
     for file in facts.files_run:
         if file.path not in lines or file.source.is_notebook:
             continue
-        for path, is_run in _users_of(facts, file, sorted(lines[file.path])):
+        for path, is_run in _users_of(facts, file, sorted(lines[file.path]), is_for_a_fix):
             if path in known:
                 continue
             try:
@@ -52,7 +55,9 @@ def with_callers(facts: Facts, places: Iterable[Span]) -> Reach:
     )
 
 
-def _users_of(facts: Facts, file: File, lines: list[int]) -> Iterator[tuple[Path, bool]]:
+def _users_of(
+    facts: Facts, file: File, lines: list[int], is_for_a_fix: bool
+) -> Iterator[tuple[Path, bool]]:
     """Each importer that names what is on those lines, and whether it is to be run."""
     statements = [each for each in file.tree.body if _holds_any(each, lines)]
     names = {name.encode() for each in statements for name in _names_bound(each)}
@@ -68,6 +73,10 @@ def _users_of(facts: Facts, file: File, lines: list[int]) -> Iterator[tuple[Path
     holders = _holders(texts, names) if any(map(imports.is_in_library, users)) else set()
     for path in users:
         yield path, path in holders or not imports.is_in_library(path)
+    for path in relevance_of(project).possible_importers_of(file.path) if is_for_a_fix else ():
+        text = project.data(path) or b""
+        if path not in texts and any(name in text for name in names | methods):
+            yield path, False
 
 
 def _holders(texts: dict[Path, bytes], names: set[bytes]) -> set[Path]:

@@ -68,13 +68,9 @@ class Imports:
     def audience_of(self, top: Path) -> Path:
         """The directory outside which no file can import a top package or a loose module."""
         folder = self.parent_of(top)
-        while folder != self._root and self._is_importable(folder):
+        while folder != self._root and folder.name.isidentifier():
             folder = self.parent_of(folder)
         return folder if folder.is_relative_to(self._root) else self._root
-
-    def _is_importable(self, folder: Path) -> bool:
-        is_namespace = self.child(self.parent_of(folder), folder.name) is not None
-        return folder == self._root / "src" or (is_namespace and folder.name.isidentifier())
 
     def is_in_library(self, module: Path) -> bool:
         """Whether the file is in a package that is too large to be one program."""
@@ -127,8 +123,13 @@ class Imports:
 
     def _descend(self, directory: Path, parts: list[str]) -> Path | None:
         found: Path | None = directory
-        for part in parts:
-            found = self.child(found, part) if found else None
+        for position, part in enumerate(parts, 1):
+            if found is None:
+                break
+            is_on_the_way = position < len(parts) and part in self._listing(found)
+            # On the way to a module, a folder needs no Python file of its own.
+            folder = self._directory(os.path.join(found, part)) if is_on_the_way else None
+            found = self.child(found, part) or folder
         return found
 
     def _search_path(self, start: Path) -> tuple[Path, ...]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from weakref import proxy
@@ -26,6 +28,7 @@ from autodiff_fix.sources.project import Project, for_each_project
 
 # A name that an import makes available, and the ways to autodiff through it.
 Way = tuple[str, tuple[bytes, ...]]
+_LOADS_BY_NAME = (b"import_module(", b"__import__(", b"spec_from_file_location(", b"%run")
 _MOST_CACHED = 12_000
 _SEPARATORS = bytes.maketrans(b".,()#;:\\", b" " * 8)
 
@@ -105,6 +108,27 @@ class Relevance:
                     found[path] = None
                     pending.append(path)
         return list(found)[1:]
+
+    def possible_importers_of(self, module: Path) -> list[Path]:
+        """The files that may reach it by `sys.path`, an installation, `importlib` or `%run`."""
+        words = {module.stem, self._imports.top_of(module).stem} - {"__init__"}
+        root, spelled = self._project.root, [os.fsencode(each) for each in words]
+        naming = (path for word in spelled for path in self._files_naming(word, root))
+        found = [path for path in naming if not words.isdisjoint(self._unresolved_in(path))]
+        named = re.compile(rb"""(?:["'./]|%%run\s+)(?:%s)\b""" % b"|".join(map(re.escape, spelled)))
+        found += (p for p in self._loading_by_name if named.search(self._project.data(p) or b""))
+        return [path for path in dict.fromkeys(found) if path != module]
+
+    def _unresolved_in(self, path: Path) -> Iterator[str]:
+        for statement in import_statements(self._code(path, None)):
+            for each in parse_import(*statement):
+                if self._resolve(each, path) is None:
+                    yield from (*each.module.split("."), *(name for name, _ in each.names))
+
+    @cached_property
+    def _loading_by_name(self) -> list[Path]:
+        texts = ((path, self._project.data(path) or b"") for path in self._project.files())
+        return [path for path, text in texts if any(each in text for each in _LOADS_BY_NAME)]
 
     def _autodiff_in(self, path: Path, code: bytes) -> list[int]:
         if str(path) not in self._own:

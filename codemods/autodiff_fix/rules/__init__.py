@@ -75,7 +75,10 @@ def examine(path: Path, project: Project, settings: Settings) -> Examination:
         facts = Facts(project, Reach((File(source),)), settings)
     found = _distinct(facts) if is_suspect or facts.is_thorough else []
     while found:
-        wider = with_callers(facts, [span for each in found for span in each.places])
+        places = [span for each in found for span in each.places]
+        wider = with_callers(facts, places, is_for_a_fix=False)
+        if wider == facts.reach and any(each.fix for each in found):
+            wider = with_callers(facts, places, is_for_a_fix=True)
         if wider == facts.reach:
             break
         facts = Facts(project, wider, settings)

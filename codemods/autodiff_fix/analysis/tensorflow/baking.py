@@ -173,8 +173,17 @@ def _is_object(value: Value, name: str) -> bool:
     return isinstance(value, Model | Optimizer)
 
 
+def _switches_in(run: Run) -> list[Write]:
+    return [w for w in run.all(Write) if w.name == "trainable" and w.context.trace is None]
+
+
+@derived
+def _switches_at_top_level(facts: Facts) -> list[Write]:
+    return [write for run in facts.all_runs if not run.is_open for write in _switches_in(run)]
+
+
 def _trainable_switches(facts: Facts, run: Run) -> Iterator[Baked]:
-    switches = [w for w in run.all(Write) if w.name == "trainable" and w.context.trace is None]
+    switches = sorted({*_switches_at_top_level(facts), *_switches_in(run)}, key=by_time)
     first_lists: dict[object, Node] = {}
     for node in run.nodes if switches else ():
         trace = node.context.trace
