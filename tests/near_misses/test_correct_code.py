@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-import autodiff_fix
+from near_misses.twins import rules_in
 
 TORCH = """\
 import torch
@@ -402,14 +402,8 @@ ROWS = {
 }
 
 
-def rules_in(code):
-    result = autodiff_fix.check_code(code)
-    assert not result.errors
-    return {each.rule for each in result.findings}
-
-
 @pytest.mark.parametrize(("code", "old", "new", "rule"), ROWS.values(), ids=ROWS)
 def test_only_the_changed_code_is_reported(code, old, new, rule):
     assert code.count(old) == 1
-    assert rules_in(code) == set()
+    assert rules_in(code) == []
     assert rule in rules_in(code.replace(old, new))

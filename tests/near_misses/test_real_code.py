@@ -4,20 +4,14 @@ import textwrap
 
 import pytest
 
-import autodiff_fix
 from command_line import run, save
+from near_misses.twins import rules_in
 
 IMPORTS = "import torch\nfrom torch import nn\n"
 NETS = f"""{IMPORTS}
 net, other = nn.Linear(2, 2), nn.Linear(2, 2)
 opt = torch.optim.SGD(net.parameters(), lr=0.1)
 """
-
-
-def rules_in(code, head=IMPORTS):
-    result = autodiff_fix.check_code(head + textwrap.dedent(code))
-    assert not result.errors
-    return [each.rule for each in result.findings]
 
 
 def each_of(table):
@@ -215,19 +209,21 @@ IN_A_LOOP = {
 
 @each_of(ALONE)
 def test_a_fault_that_needs_no_caller(rule, code, old, new):
-    assert rules_in(code) == [rule]
-    assert rules_in(code.replace(old, new)) == []
+    assert rules_in(IMPORTS + textwrap.dedent(code)) == [rule]
+    assert rules_in(IMPORTS + textwrap.dedent(code.replace(old, new))) == []
 
 
 @each_of(IN_A_LOOP)
 def test_a_fault_in_a_loop(rule, code, old, new):
-    assert rules_in(code, NETS) == [rule]
-    assert rules_in(code.replace(old, new), NETS) == []
+    assert rules_in(NETS + textwrap.dedent(code)) == [rule]
+    assert rules_in(NETS + textwrap.dedent(code.replace(old, new))) == []
 
 
 def test_a_model_that_a_program_only_applies_is_not_presumed_to_be_trained():
     _, code, _, _ = ALONE["a residual overwrites an activation"]
-    assert rules_in(f"{code}\nwith torch.no_grad():\n    print(Block(1, 'cpu')(x))\n") == []
+    assert (
+        rules_in(f"{IMPORTS}{code}\nwith torch.no_grad():\n    print(Block(1, 'cpu')(x))\n") == []
+    )
 
 
 def test_a_package_that_star_imports_its_own_torch_module(tmp_path):

@@ -24,3 +24,9 @@ def changed(fault, old, new):
     assert safeties(fault) == ["safe"]
     assert fault.count(old) == 1
     return fault.replace(old, new)
+
+
+def rules_in(code):
+    result = autodiff_fix.check_code(code)
+    assert not result.errors
+    return [each.rule for each in result.findings]

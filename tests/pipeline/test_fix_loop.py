@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from autodiff_fix.changes import Insert, Side, Span
+from autodiff_fix.changes import Enclose, Insert, Replace, Side, Span, Surround
 from autodiff_fix.findings import Finding, Fix, Safety, Verdict, Verification
 from autodiff_fix.pipeline.applying import compatible
 from autodiff_fix.pipeline.rendering import rendered
+from autodiff_fix.rewrite.document import span_of
 from autodiff_fix.sources.project import Project
 from autodiff_fix_cli import verifying
 from command_line import found, git_apply, run, save
@@ -171,9 +172,14 @@ def test_thousands_of_findings_in_one_file_are_all_fixed(tmp_path, script):
 def test_fixes_that_bind_one_name_take_turns(tmp_path):
     path = save(tmp_path, {"a.py": "x = 1\ny = 2\n"}) / "a.py"
 
-    def inserting(code, line):
-        change = Insert(Side.BEFORE, Span(path, line, 1, line, 6), code)
-        return Finding("rule", change.statement, "", "", fix=Fix("", Safety.SAFE, (change,)))
+    def line(number):
+        return Span(path, number, 1, number, 6)
+
+    def making(change):
+        return Finding("rule", span_of(change), "", "", fix=Fix("", Safety.SAFE, (change,)))
+
+    def inserting(code, number):
+        return making(Insert(Side.BEFORE, line(number), code))
 
     def waiting(*findings):
         return len(compatible(rendered(findings, Project(tmp_path), print))[1])
@@ -181,3 +187,9 @@ def test_fixes_that_bind_one_name_take_turns(tmp_path):
     assert waiting(inserting("layer = Dense(4)", 1), inserting("layer = Dense(8)", 2)) == 1
     assert waiting(inserting("layer = Dense(4)", 1), inserting("other = Dense(8)", 2)) == 0
     assert waiting(inserting("h = h.detach()", 1), inserting("h = h.detach()", 2)) == 0
+    layer = inserting("layer = Dense(4)", 1)
+    assert waiting(layer, inserting("def layer():\n    pass", 2)) == 1
+    assert waiting(layer, making(Replace(line(2), "y, layer = pair"))) == 1
+    assert waiting(layer, making(Surround(Span(path, 2, 5, 2, 6), "layer = ", ""))) == 1
+    assert waiting(layer, making(Enclose(line(2), "with Tape() as layer:"))) == 1
+    assert waiting(inserting("y = 3", 1), making(Replace(line(2), "y = 4"))) == 0

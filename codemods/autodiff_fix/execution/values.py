@@ -135,6 +135,8 @@ class Node(HeapObject):
     doubtful: bool = False
     # That code may be there to cut it, so even a loss is not sure to go through.
     may_cut: bool = False
+    # It stands for a call of the project's own code, which a limit kept the run out of.
+    is_skipped: bool = False
     name: str = ""
     is_named: bool = False
     # The unknown object that this is an attribute or an item of.

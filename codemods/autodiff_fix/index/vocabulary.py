@@ -63,6 +63,8 @@ class Vocabulary:
     suspects: tuple[Suspect, ...] = ()
     # The text of a call that updates weights.
     updates: tuple[str, ...] = ()
+    # Functions that give the same answer each time that a program asks.
+    fixed_answers: frozenset[str] = frozenset()
     _canonical: dict[str, str] = field(default_factory=dict, init=False)
 
     def __or__(self, other: Vocabulary) -> Vocabulary:
@@ -78,6 +80,7 @@ class Vocabulary:
             self.cutting_methods | other.cutting_methods,
             self.suspects + other.suspects,
             self.updates + other.updates,
+            self.fixed_answers | other.fixed_answers,
         )
 
     def canonical(self, name: str) -> str:

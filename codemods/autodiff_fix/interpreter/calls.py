@@ -45,9 +45,6 @@ from autodiff_fix.interpreter.overlays import CALL
 from autodiff_fix.sources.ast_queries import line_range, own_nodes
 from autodiff_fix.sources.sites import Site
 
-# A library's functions of these names give the same answer each time that a program asks.
-_FIXED_ANSWERS = ("is_available", "executing_eagerly")
-
 
 def evaluate_call(machine: Machine, node: ast.Call) -> Value:
     site, function = Site(machine.context.frame.file, node), node.func
@@ -138,7 +135,8 @@ def _call_external(machine: Machine, callee: External, given: Call) -> Value:
     handler = machine.overlay.handler_of(callee.name)
     known = handler(machine, callee, given) if handler else None
     result = opaque_calls.call(machine, callee.last, given) if known is None else known
-    if not given.values and isinstance(result, Node) and callee.last in _FIXED_ANSWERS:
+    is_fixed = callee.last in machine.vocabulary.fixed_answers
+    if is_fixed and not given.values and isinstance(result, Node):
         result.truth = result.truth or truth.unknown_test(machine, callee.name)
     return result
 
@@ -164,6 +162,7 @@ def _invoke(machine: Machine, function: Function, given: Call) -> Value:
         machine.run.skipped.append(function.site)
         unseen = opaque_calls.call(machine, function.name, given)
         unseen.doubtful = unseen.may_cut = True  # Its name says nothing of what it does.
+        unseen.is_skipped = True
         return unseen
     if _is_generator(machine, function):
 

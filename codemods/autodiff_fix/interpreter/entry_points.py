@@ -96,9 +96,8 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
     machine.script, frame = file, Frame(file)
     frame.scope = machine.modules[file.path]
     for node in classes:
-        if any(each in used for each in node.body if getattr(each, "name", "") in methods):
-            continue
-        if any(_is_used_as_a_function(machine.index, file, node.name, each) for each in methods):
+        own = [e for e in node.body if isinstance(e, Definition) and e.name in methods]
+        if any(e in used or _is_used_as_a_function(machine, file, node.name, e.name) for e in own):
             continue
         site = Site(file, node)
         with machine.within(Context(frame)), machine.undone_afterwards():
@@ -113,8 +112,9 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
     return runs
 
 
-def _is_used_as_a_function(index: ProjectIndex, file: File, name: str, method: str) -> bool:
+def _is_used_as_a_function(machine: Machine, file: File, name: str, method: str) -> bool:
     """After `Block(...).call(x)` the object is dropped, and nothing trains it."""
+    index = machine.index
     use = re.compile(rf"(?<!super\()\b{name}\(.*\)\.{method}\(".encode())
     paths = {str(file.path), *index.files_with(file.path, f"{name}(", f").{method}(")}
     return any(use.search(index.data(Path(each)) or b"") for each in sorted(paths))

@@ -21,6 +21,7 @@ VOCABULARY = Vocabulary(
         "tensorflow": words("keras nn math random linalg data reduce_mean reduce_sum square matmul")
     },
     tensor_types=words("tensorflow.Tensor"),
+    fixed_answers=words("executing_eagerly"),
 )
 MODULE_BASES = words("Module")
 # The cell of a variable that has the class which made it.

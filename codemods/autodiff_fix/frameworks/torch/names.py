@@ -34,6 +34,7 @@ VOCABULARY = Vocabulary(
     tensor_methods=words("detach backward item"),
     cutting_methods=words("detach item"),
     updates=(".step()",),
+    fixed_answers=words("is_available"),
     suspects=(
         # An activation's result may be overwritten.
         Suspect(

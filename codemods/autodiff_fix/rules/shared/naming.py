@@ -8,7 +8,7 @@ import keyword
 import re
 import sys
 from collections.abc import Collection, Iterable, Iterator
-from itertools import dropwhile, takewhile
+from itertools import count, dropwhile, takewhile
 
 from autodiff_fix.changes import Change, Insert, Side
 from autodiff_fix.execution.bindings import variable_in
@@ -37,11 +37,11 @@ def unused_name(wanted: str, where: Site, taken: Collection[str] = ()) -> str:
             return name in where.file.defined_names or bool(variable_in(scope, name).mentions)
         return bool(scope.names(name))
 
-    name, number = wanted, 1
-    while is_used(name):
-        number += 1
-        name = f"{wanted}_{number}"
-    return name
+    return next(name for name in numbered(wanted) if not is_used(name))
+
+
+def numbered(name: str) -> Iterator[str]:
+    return (f"{name}_{number}" if number > 1 else name for number in count(1))
 
 
 def assigned_name(value: Site) -> str:

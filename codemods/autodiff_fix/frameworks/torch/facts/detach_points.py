@@ -59,7 +59,7 @@ def _is_surely_a_tensor(facts: Facts, node: Node) -> bool:
     # A call that the budget has skipped gives what it gave in the rounds that followed it.
     maker = upstream([node], lambda each: each.op in (Op.USE, Op.ELEMENT))[-1]
     alike = (e for e in facts.nodes_at[node.site.node] if call_path(e) == call_path(node))
-    return maker.site in facts.blind_spots and any(_shows_a_tensor(facts, e) for e in alike)
+    return maker.is_skipped and any(_shows_a_tensor(facts, e) for e in alike)
 
 
 def _shows_a_tensor(facts: Facts, node: Node) -> bool:

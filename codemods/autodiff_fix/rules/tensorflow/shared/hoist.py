@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from itertools import count, islice
+from itertools import islice
 
 from autodiff_fix.changes import Change, Insert, Move, Remove, Replace, Side
 from autodiff_fix.execution.bindings import stores_of_attribute, variable_in
@@ -16,7 +16,7 @@ from autodiff_fix.frameworks.common.objects import Layer
 from autodiff_fix.frameworks.keras.facts.variable_creation import MadeEachTrace, creations_like
 from autodiff_fix.frameworks.tensorflow.events import Creation
 from autodiff_fix.rules.records import Declined
-from autodiff_fix.rules.shared.naming import assigned_name, snake_case, unused_name
+from autodiff_fix.rules.shared.naming import assigned_name, numbered, snake_case, unused_name
 from autodiff_fix.sources.ast_queries import LOOPS, Definition, is_written, last_name, names_read
 from autodiff_fix.sources.sites import Site
 
@@ -161,12 +161,8 @@ def _is_stored_on_self(made: Site) -> bool:
 def _free_attribute(made: Site, receiver: Instance) -> str:
     name = assigned_name(made) or snake_case(last_name(made.node)).removeprefix("add_")
     taken = {*receiver.cells, *(each for cls in receiver.of.lineage for each in cls.members)}
-    free = (e for e in _numbered(name) if e not in taken and not made.file.attributes(e))
+    free = (e for e in numbered(name) if e not in taken and not made.file.attributes(e))
     return _its_own(free, made, made.scope)
-
-
-def _numbered(name: str) -> Iterator[str]:
-    return (f"{name}_{number}" if number > 1 else name for number in count(1))
 
 
 def _its_own(free: Iterator[str], made: Site, within: Site) -> str:
@@ -196,6 +192,6 @@ def _above_function(found: MadeEachTrace, scope: Site) -> list[Change]:
     is_only_here = len(own) == len(site.file.names(name)) and name not in site.file.defined_names
     if name and is_only_here and sum(is_written(each.node) for each in own) == 1:
         return [Insert(Side.BEFORE, scope.span, f"{statement.code}\n\n"), Remove(statement.span)]
-    names = _numbered(snake_case(last_name(site.node)))
+    names = numbered(snake_case(last_name(site.node)))
     name = _its_own((e for e in names if unused_name(e, scope.scope) == e), site, scope.parent)
     return [Insert(Side.BEFORE, scope.span, f"{name} = {site.code}\n\n"), Replace(site.span, name)]

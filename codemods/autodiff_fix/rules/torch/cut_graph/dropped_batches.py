@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from autodiff_fix.changes import Move, Side
@@ -53,15 +54,9 @@ def _zeroed_behind_accelerate(run: Execution) -> Iterator[Fault]:
         named = {f"{block.at(each).code}.zero_grad" for given in models for each in given}
         steps = [each for each in run.all(Step) if each.site.is_inside(block)]
         if steps and zero.site.code.partition("(")[0] in named:
-            yield Fault(
-                at=zero.site.span,
-                message=f"`{zero.site.text}` throws away the gradients that were to add up",
-                why="under `accumulate`, only the optimizer's `zero_grad` waits for the step.",
-                label="clears them each time",
-                notes=(Note(steps[0].site.span, "applies one batch's gradients"),),
-                advice="call the `zero_grad` of the prepared optimizer instead, after its step",
-                reference=Reference.AS_IS,
-            )
+            why = "under `accumulate`, only the optimizer's `zero_grad` waits for the step."
+            advice = "call the `zero_grad` of the prepared optimizer instead, after its step"
+            yield _thrown_away(zero, steps[0], why, advice)
 
 
 def _zeroed_with(facts: Facts, run: Execution, backward: Backward, step: Step) -> Zero | None:
@@ -116,15 +111,21 @@ def _fault(run: Execution, backward: Backward, zero: Zero, step: Step) -> Fault:
     advice = f"call `{zero.site.text}` once for each step"
     if not is_only_pass:
         advice += ", and give every pass an `inputs=` with only the weights that it is to train"
+    why = "it runs for every batch and the step after several, so only the last one counts."
+    repairs = [partial(_moving_fix, zero, step, is_only_pass=is_only_pass)]
+    fault = _thrown_away(zero, step, why, advice)
+    return replace(fault, repairs=repairs, reference=Reference.ACCUMULATED)
+
+
+def _thrown_away(zero: Zero, step: Step, why: str, advice: str) -> Fault:
     return Fault(
         at=zero.site.span,
         message=f"`{zero.site.text}` throws away the gradients that were to add up",
-        why="it runs for every batch and the step after several, so only the last one counts.",
+        why=why,
         label="clears them each time",
         notes=(Note(step.site.span, "applies one batch's gradients"),),
         advice=advice,
-        repairs=[partial(_moving_fix, zero, step, is_only_pass=is_only_pass)],
-        reference=Reference.ACCUMULATED,
+        reference=Reference.AS_IS,
     )
 
 

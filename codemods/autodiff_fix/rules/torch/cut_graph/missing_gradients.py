@@ -62,14 +62,14 @@ def missing_gradients_in(facts: Facts) -> Iterator[MissingGradients]:
             if since and not expects_error(since[-1].event, step):
                 fault = _missing_at(facts, step, since)
                 # A later round whose forward pass was not followed says nothing against a fault.
-                if fault or call_path(step) not in found or _was_followed(facts, since[-1]):
+                if fault or call_path(step) not in found or _was_followed(since[-1]):
                     found.setdefault(call_path(step), []).append(fault)
             previous[step.optimizer] = step
         yield from (faults[0] for faults in found.values() if faults[0] and all(faults))
 
 
-def _was_followed(facts: Facts, this: Pass) -> bool:
-    return not any(node.may_cut and node.site in facts.blind_spots for node in this.reach)
+def _was_followed(this: Pass) -> bool:
+    return not any(node.is_skipped for node in this.reach)
 
 
 def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradients | None:
