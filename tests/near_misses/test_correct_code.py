@@ -37,6 +37,35 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "the last layer of a loop has no activation": (
+        """
+        layers = nn.ModuleList(nn.Linear(2, 2) for _ in range(depth))
+        for x in batches:
+            y = net(x)
+            for i, layer in enumerate(layers):
+                y = torch.relu(layer(y)) if i < depth - 1 else layer(y)
+            y += x
+            step(y.mean())
+        """,
+        " if i < depth - 1 else layer(y)",
+        "",
+        "inplace-op",
+    ),
+    "a module without weights of its own works in place": (
+        """
+        class Matcher(nn.Module):
+            def __init__(self, backbone):
+                super().__init__()
+                self.backbone = backbone
+            def forward(self, x):
+                plan = torch.exp(self.backbone(x))
+                plan /= plan.sum()
+                return plan
+        """,
+        "= backbone",
+        "= nn.Linear(2, 2)",
+        "inplace-op",
+    ),
     "+= keeps a ModuleList": (STACK, "nn.ModuleList()", "[]", "untracked-parameter"),
     "% makes text": (
         """
@@ -247,6 +276,24 @@ ON_TORCH = {
     ),
 }
 ON_KERAS = {
+    "variables are made in the first round of a graph's loop": (
+        """
+        totals = []
+        @tf.function
+        def step(x):
+            for _ in tf.range(3):
+                with tf.GradientTape() as tape:
+                    loss = tf.reduce_mean(net(x))
+                slopes = tape.gradient(loss, net.trainable_variables)
+                if not totals:
+                    totals.extend([tf.Variable(e * 0) if e is not None else e for e in slopes])
+            return [tf.identity(each) for each in totals]
+        step(x)
+        """,
+        "tf.Variable(e * 0)",
+        "tf.square(e)",
+        "leaked-tensor",
+    ),
     "MSE is a function": (
         """
         other = keras.Sequential([keras.layers.Dense(1)])

@@ -71,6 +71,126 @@ ALONE = {
         "[nn.Linear(2, 2) for _ in range(depth)]",
         "nn.ModuleList(nn.Linear(2, 2) for _ in range(depth))",
     ),
+    "a mask overwrites a softmax": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "y = self.a(x).softmax(-1)\n        y.masked_fill_(x > 0, 0)\n        return y",
+        ),
+        "y.masked_fill_(",
+        "y = y.masked_fill(",
+    ),
+    "a residual overwrites the end of a block": (
+        "inplace-op",
+        module(
+            "self.body = nn.Sequential(nn.Linear(2, 2), nn.ReLU())",
+            "y = self.body(x)\n        y += x\n        return y",
+        ),
+        "nn.Linear(2, 2), nn.ReLU()",
+        "nn.ReLU(), nn.Linear(2, 2)",
+    ),
+    "dropout overwrites an activation": (
+        "inplace-op",
+        module(
+            "self.all = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Dropout(0.5, inplace=True))",
+            "return self.all(x)",
+        ),
+        "nn.ReLU(), ",
+        "",
+    ),
+    "blocks are appended to a plain list": (
+        "untracked-parameter",
+        module(
+            "self.all = []\n        for _ in range(depth):\n"
+            "            self.all.append(nn.Sequential(nn.Linear(2, 2), nn.Tanh()))",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "[]",
+        "nn.ModuleList()",
+    ),
+    "heads in a plain dict give a dict": (
+        "untracked-parameter",
+        module(
+            "self.heads = {'a': nn.Linear(2, 1), 'b': nn.Linear(2, 1)}",
+            "return {name: head(x) for name, head in self.heads.items()}",
+        ),
+        "{'a': nn.Linear(2, 1), 'b': nn.Linear(2, 1)}",
+        "nn.ModuleDict({'a': nn.Linear(2, 1), 'b': nn.Linear(2, 1)})",
+    ),
+    "a library's layers in a plain list": (
+        "untracked-parameter",
+        "from graphs.nn import Convolution"
+        + module(
+            "self.all = [Convolution(2, 2) for _ in range(depth)]",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "graphs.nn",
+        "graphs.transforms",
+    ),
+    "a random tensor is no parameter": (
+        "untracked-parameter",
+        module("self.gain = torch.randn(2, requires_grad=True)", "return self.gain * x"),
+        "    def forward",
+        "    def extra(self):\n        return [self.gain]\n    def forward",
+    ),
+    "a running mean takes in the input's graph": (
+        "graph-accumulation",
+        module(
+            "self.gain, self.running_mean = nn.Parameter(torch.ones(2)), torch.zeros(2)",
+            "mean = x.mean(0)\n        self.running_mean = 0.9 * self.running_mean + 0.1 * mean\n"
+            "        return self.gain * (x - mean)",
+        ),
+        "0.1 * mean",
+        "0.1 * mean.detach()",
+    ),
+    "a loss module returns a new tensor": (
+        "cut-graph",
+        module(
+            "self.depth = depth",
+            "losses = [torch.mean(each**2) for each in x]\n"
+            "        return torch.tensor(losses).mean()",
+        ).replace("Block", "SquareLoss"),
+        "torch.tensor(losses)",
+        "torch.stack(losses)",
+    ),
+    "one of two unknown optimizers is never zeroed": (
+        "cut-graph",
+        """
+        class Agent(Base):
+            def update(self, x):
+                self.critic(x).mean().backward()
+                self.critic_optimizer.step()
+                self.actor_optimizer.zero_grad()
+                self.actor(x).mean().backward()
+                self.actor_optimizer.step()
+        """,
+        "critic_optimizer.step()",
+        "critic_optimizer.step(); self.critic.zero_grad()",
+    ),
+    "a model's dict of losses is added up": (
+        "graph-accumulation",
+        """
+        from collections import defaultdict
+        def train(model, batches, optimizer):
+            totals = defaultdict(float)
+            for x in batches:
+                losses = model(x)
+                optimizer.zero_grad()
+                sum(losses.values()).backward()
+                optimizer.step()
+                for name, value in losses.items():
+                    totals[name] += value
+            return totals
+        """,
+        "+= value",
+        "+= value.item()",
+    ),
+    "a negative parameter is moved": (
+        "lost-leaf",
+        module("self.gain = nn.Parameter(-2 * torch.ones(2)).to(device)", "return self.gain * x"),
+        "(2)).to(device)",
+        "(2).to(device))",
+    ),
     "a parameter is moved": (
         "lost-leaf",
         module("self.gain = nn.Parameter(torch.ones(2)).to(device)", "return self.gain * x"),
@@ -169,6 +289,54 @@ IN_A_LOOP = {
         "opt.step()",
         "opt.step(); opt.zero_grad()",
     ),
+    "a term is sometimes added, as a number": (
+        "cut-graph",
+        f"{LOOP}    y = net(x)\n    loss = y.mean()\n    if decays:\n"
+        f"        size_loss = y.pow(2).sum()\n        loss = loss + size_loss.item()\n{STEP}",
+        "size_loss.item()",
+        "size_loss",
+    ),
+    "a weighted term has two forms": (
+        "cut-graph",
+        f"{LOOP}    y = net(x)\n    rest = y.abs().sum() if sparse else y.pow(2).sum()\n"
+        f"    loss = y.mean()\n    loss = loss + 0.1 * torch.sum(rest).item()\n{STEP}",
+        ".item()",
+        "",
+    ),
+    "settings are no graph that a flag could keep": (
+        "retain-graph",
+        "import argparse\nargs = argparse.ArgumentParser().parse_args()\n"
+        f"{LOOP}    loss = net(x).mean() * args.scale\n    opt.zero_grad()\n"
+        "    loss.backward(retain_graph=True)\n    opt.step()\n",
+        "retain_graph=True",
+        "",
+    ),
+    "a packed sequence keeps its graph": (
+        "second-backward",
+        "from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence\n"
+        f"{LOOP}    y, sizes = pad_packed_sequence(pack_padded_sequence(net(x), n))\n"
+        f"    other(y).sum().backward()\n    loss = other(y).mean()\n{STEP}",
+        "sum().backward()",
+        "sum().item()",
+    ),
+    "optimizers from a factory": (
+        "stale-graph",
+        "first_optimizer, last_optimizer = make(net.parameters()), make(other.parameters())\n"
+        f"{LOOP}    guess = other(net(x))\n    last_optimizer.zero_grad()\n"
+        "    other(x).mean().backward()\n    last_optimizer.step()\n"
+        "    first_optimizer.zero_grad()\n    guess.mean().backward()\n"
+        "    first_optimizer.step()\n",
+        "guess.mean()",
+        "other(net(x)).mean()",
+    ),
+    "a loss goes to NumPy in a decorated program that a setting calls": (
+        "missing-detach",
+        f"def train():\n    for x in batches:\n        loss = net(x).mean()\n"
+        f"{textwrap.indent(STEP, '    ')}        print(loss.numpy())\n"
+        "@launcher.main()\ndef main():\n    if training:\n        train()\nmain()\n",
+        "loss.numpy()",
+        "loss.item()",
+    ),
     "the flag is forced on the loss": (
         "cut-graph",
         f"net.requires_grad_(False)\n{LOOP}    loss = net(x).mean()\n"
@@ -224,6 +392,14 @@ def test_a_model_that_a_program_only_applies_is_not_presumed_to_be_trained():
     assert (
         rules_in(f"{IMPORTS}{code}\nwith torch.no_grad():\n    print(Block(1, 'cpu')(x))\n") == []
     )
+
+
+def test_a_trial_run_in_an_imported_module_does_not_show_how_the_model_is_used(tmp_path):
+    _, code, _, _ = ALONE["a residual overwrites an activation"]
+    trial = f"{IMPORTS}{code}\nif __name__ == '__main__':\n    print(Block(1, 'cpu')(x))\n"
+    project = save(tmp_path, {"blocks.py": trial, "registry.py": "from blocks import Block\n"})
+    findings = run(project, "--format", "json").json["findings"]
+    assert [each["rule"] for each in findings] == ["inplace-op"]
 
 
 def test_a_package_that_star_imports_its_own_torch_module(tmp_path):

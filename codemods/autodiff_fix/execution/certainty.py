@@ -39,7 +39,7 @@ def is_tested_within(site: Site, frame: Frame, loop: Loop) -> bool:
     """Whether an `if` stands between the loop and that place of that call."""
     calls = (each.call for each in frame.stack() if each.started > loop.started and each.call)
     return any(
-        isinstance(each.node, ast.If)
+        isinstance(each.node, ast.If | ast.IfExp)
         and (place.scope != loop.site.scope or each.is_inside(loop.site))
         for place in (site, *calls)
         for each in place.ancestors()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Iterator
 
 from autodiff_fix.execution import operations
+from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.values import HeapObject, Node, Op, Unknown, Value, by_time
 
 
@@ -54,7 +55,9 @@ def is_linear(node: Node, varies: Callable[[Node], bool]) -> bool:
     if node.cut or node.weight_owner:
         return False
     if node.op in operations.SCALINGS:
-        return sum(varies(parent) for _, parent in node.parents) <= 1
+        # The values that one operand may have are one factor.
+        factors = {e if guard == ALWAYS else e.site for guard, e in node.parents if varies(e)}
+        return len(factors) <= 1
     return node.op in operations.SUMS or node.op in (Op.USE, Op.MERGE)
 
 

@@ -90,7 +90,11 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
     suspects, runs = machine.vocabulary.suspects, list[Execution]()
     classes = [each for each in file.tree.body if isinstance(each, ast.ClassDef)]
     classes = [e for e in classes if any(suspect.is_in(file.lines_of(e)) for suspect in suspects)]
-    telling = (e for e in real if classes and (not e.is_open or e.marked(Differentiation)))
+    if not classes:
+        return runs
+    # In a module that others import, a main block that trains nothing is only a trial run.
+    is_program = not _may_be_imported(machine.index, file)
+    telling = (e for e in real if (is_program and not e.is_open) or e.marked(Differentiation))
     used = {frame.function.node for run in telling for frame in run.frames if frame.function}
     methods = {each.method for each in suspects}
     machine.script, frame = file, Frame(file)
@@ -110,6 +114,11 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
                 )
                 machine.dispatch(made, PRESUME_TRAINING, Call(site))
     return runs
+
+
+def _may_be_imported(index: ProjectIndex, file: File) -> bool:
+    naming = index.files_with(file.path, f"{file.path.stem} import")
+    return any(each != str(file.path) for each in naming)
 
 
 def _is_used_as_a_function(machine: Machine, file: File, name: str, method: str) -> bool:

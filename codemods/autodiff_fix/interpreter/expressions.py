@@ -159,10 +159,20 @@ def _conditional(machine: Machine, node: ast.IfExp) -> Value:
     site = machine.site(node)
     test = truth.decide(machine, evaluate(machine, node.test))
     arms = [(test, node.body), (machine.conditions.negate(test), node.orelse)]
+    arms = [(guard, _knowing_the_test(node, arm)) for guard, arm in arms]
     for guard, arm in arms:
         if not machine.conditions.compatible(guard, machine.guard):
             machine.run.skipped.append(site.at(arm))
     return machine.branch([(g, lambda e=e: evaluate(machine, e)) for g, e in arms], site)
+
+
+def _knowing_the_test(node: ast.IfExp, arm: ast.expr) -> ast.expr:
+    """The last `x` of `f(x) if x is not None else x` is that `None`."""
+    match node.test, arm:
+        case ast.Compare(ast.Name(tested), [op], [ast.Constant(None) as none]), ast.Name(name):
+            is_none = isinstance(op, ast.Is if arm is node.body else ast.IsNot)
+            return none if is_none and name == tested else arm
+    return arm
 
 
 def _sequence(machine: Machine, node: ast.List | ast.Tuple | ast.Set) -> Value:

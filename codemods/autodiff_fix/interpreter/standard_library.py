@@ -15,6 +15,7 @@ from autodiff_fix.execution.values import (
     Mode,
     Number,
     Partial,
+    Unknown,
     Value,
     contents,
 )
@@ -51,6 +52,11 @@ def _wraps(machine: Machine, callee: External, given: Call) -> Value:
 def harmless(machine: Machine, callee: External, given: Call) -> Value:
     """It keeps none of its arguments, and its result has no graph."""
     dataflow.parents_in(machine, given.values, given.site)
+    return machine.unknown(given.site)
+
+
+@overlay.method(Unknown, "parse_args", "parse_known_args")
+def _settings(machine: Machine, parser: Unknown, name: str, given: Call) -> Value:
     return machine.unknown(given.site)
 
 

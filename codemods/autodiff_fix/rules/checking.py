@@ -20,9 +20,9 @@ def faults_in(facts: Facts, rules: Mapping[str, Rule]) -> list[tuple[Rule, Fault
         earlier = (fault for other in rules[name].yields_to for fault in found[other])
         found[name] = list(rules[name].check(facts, {e for fault in earlier for e in fault.covers}))
     for name, rule in rules.items() if facts.presumed_runs else ():
-        if rule.judges_models_alone:
+        if rule.check_alone:
             places = {fault.at for faults in found.values() for fault in faults}
-            alone = rule.check(with_presumed_runs(facts), set())
+            alone = rule.check_alone(with_presumed_runs(facts), set())
             found[name] += (replace(e, is_presumed=True) for e in alone if e.at not in places)
     return [
         (rule, alike[0])

@@ -2,11 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
 from autodiff_fix.execution.facts import Facts
-from autodiff_fix.rules.records import Fault, Rule
+from autodiff_fix.rules.records import Check, Fault, Rule
+
+
+def _in_turn(checks: Mapping[str, Check]) -> Check:
+    def check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+        for framework, own in checks.items():
+            yield from (replace(each, framework=framework) for each in own(facts, taken))
+
+    return check
 
 
 def joined(parts: Sequence[Rule]) -> Rule:
@@ -14,17 +22,13 @@ def joined(parts: Sequence[Rule]) -> Rule:
     first, *others = parts
     if not others:
         return first
-
-    def check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
-        for part in parts:
-            yield from (replace(e, framework=part.framework) for e in part.check(facts, taken))
-
+    alone = {each.framework: each.check_alone for each in parts if each.check_alone}
     return replace(
         first,
         framework="",
         page="\n".join([first.doc, *(each.doc.partition("\n")[2] for each in others)]),
-        check=check,
-        judges_models_alone=any(each.judges_models_alone for each in parts),
+        check=_in_turn({each.framework: each.check for each in parts}),
+        check_alone=_in_turn(alone) if alone else None,
         errors=tuple(dict.fromkeys(error for each in parts for error in each.errors)),
         yields_to=tuple(dict.fromkeys(name for each in parts for name in each.yields_to)),
     )

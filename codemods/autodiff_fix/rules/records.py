@@ -41,6 +41,10 @@ class Fault:
         return [self.at, *(note.at for note in self.notes)]
 
 
+# Given the facts, and all that is covered by the faults of the rules that it yields to.
+Check = Callable[[Facts, Set[object]], Iterable[Fault]]
+
+
 @dataclass(frozen=True)
 class Rule:
     name: str
@@ -48,14 +52,13 @@ class Rule:
     framework: str
     # Markdown: a line of summary, the cause, a `diff` block and "Fix safety:".
     page: str
-    # Given the facts, and all that is covered by the faults of the rules that it yields to.
-    check: Callable[[Facts, Set[object]], Iterable[Fault]]
+    check: Check
     concern: Concern = Concern.GRADIENTS
     # Parts of the framework's error messages that it explains.
     errors: tuple[str, ...] = ()
     yields_to: tuple[str, ...] = ()
-    # Its faults would show however a model is trained, so it is asked about presumed runs too.
-    judges_models_alone: bool = False
+    # The check of presumed runs, for the faults that would show however a model is trained.
+    check_alone: Check | None = None
 
     @property
     def doc(self) -> str:

@@ -85,5 +85,5 @@ RULE = Rule(
     check=_check,
     errors=("Trying to backward through the graph a second time",),
     yields_to=("lost-leaf",),
-    judges_models_alone=True,
+    check_alone=_check,
 )

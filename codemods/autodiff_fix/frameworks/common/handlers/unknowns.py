@@ -16,7 +16,7 @@ from autodiff_fix.execution.values import (
 )
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.objects import Optimizer
-from autodiff_fix.interpreter import calls, opaque_calls
+from autodiff_fix.interpreter import calls, dataflow, opaque_calls
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL, CALL_PART, Overlay
 
@@ -54,6 +54,19 @@ def _apply_part(machine: Machine, model: Model, name: str, given: Call) -> Value
     result = opaque_calls.call(machine, name, given.with_first(model))
     result.weight_owner = part if _may_be_forward_call(name, given) else None
     return result
+
+
+@overlay.method(Unknown, "items", "values")
+def _entries(machine: Machine, table: Unknown, name: str, given: Call) -> Value | None:
+    """The dict that a model returns, as of its losses."""
+    if given.values or table.origin.weight_owner is None or table.origin.op != Op.CALL:
+        return None
+    site = given.site
+    values = [dataflow.element_of(machine, table, site) for _ in range(2)]
+    pairs = (machine.items(site, [machine.number(site), each]) for each in values)
+    entries = machine.items(site, pairs if name == "items" else values)
+    entries.exact = False
+    return entries
 
 
 def _is_construction(machine: Machine, callee: Node) -> bool:

@@ -139,8 +139,10 @@ def _follow_leaks(run: Execution, slots: dict[object, Slot]) -> None:
             leaked.update(dict.fromkeys(nodes, store))
     if not leaked:
         return
+    # A merge only stands for what a slot may hold, and computes nothing.
+    users = (node for node in run.nodes if node.op != Op.MERGE)
     uses: list[tuple[HeapObject, Node]] = [
-        (node, parent) for node in run.nodes for _, parent in node.parents if parent in leaked
+        (node, parent) for node in users for _, parent in node.parents if parent in leaked
     ]
     for read in run.all(Read):
         if not (isinstance(read.site.parent.node, ast.Attribute) and isinstance(read.value, Items)):
@@ -217,7 +219,9 @@ def loop_leaks_in(facts: Facts) -> Iterator[LoopLeak]:
                 inside: set[Node] = {
                     n
                     for n in nodes_in(store.value)
-                    if isinstance(n, Tensor) and n.origin.context.iteration_of(loop) is not None
+                    if isinstance(n, Tensor)
+                    and n.origin.op != Op.VARIABLE
+                    and n.origin.context.iteration_of(loop) is not None
                 }
                 if (
                     loop.on_tensor

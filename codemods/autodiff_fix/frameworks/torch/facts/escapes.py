@@ -13,7 +13,8 @@ from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import HeapObject
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Backward
-from autodiff_fix.sources.ast_queries import LOOPS, AnyFunction
+from autodiff_fix.sources.ast_queries import LOOPS, AnyFunction, last_name
+from autodiff_fix.sources.sites import Site
 
 _PASS = re.compile(r"backward|\bgrad\s*\(|%run\s+-i")
 _CALLED = re.compile(r"(\w+)\s*\(")
@@ -26,11 +27,17 @@ def _runs_with_unseen_passes(facts: Facts) -> set[Execution]:
 
 def _passed_over_autodiff(facts: Facts, run: Execution) -> bool:
     """A plain statement does not count if its pass was made at another time."""
-    skipped = set(filter(facts.index.is_relevant, run.skipped))
+    skipped = {e for e in set(run.skipped) if facts.index.is_relevant(e) and not _sets_mode(e)}
     if not all(isinstance(each.node, ast.Expr) for each in skipped):
         return True
     calls = (site for event in run.all(Backward) for site in call_path(event) if site)
     return bool(skipped and skipped - {site.statement for site in calls})
+
+
+def _sets_mode(statement: Site) -> bool:
+    """The byte filter looks for `eval()`, but that makes no pass."""
+    call = getattr(statement.node, "value", None)
+    return isinstance(call, ast.Call) and last_name(call) == "eval" and not call.args
 
 
 @derived_for

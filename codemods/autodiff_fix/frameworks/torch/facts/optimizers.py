@@ -8,7 +8,7 @@ from autodiff_fix.execution.events import TreatedAsModel
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import wholes
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import HeapObject, Instance, by_time
+from autodiff_fix.execution.values import HeapObject, Instance, Op, Unknown, by_time
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Backward, Eval, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass, trace_passes, zeroed_before
@@ -23,6 +23,7 @@ def weights_of(facts: Facts) -> Weights:
     weights = Weights(facts)
     runs = [run for run in facts.runs if run.all(Backward)]
     for run in runs:
+        _link_by_construction(weights, run)
         _link_by_name(weights, run)
     for run in runs:
         if unlinked := _unknown_optimizers(weights, run):
@@ -36,6 +37,18 @@ def _unknown_optimizers(weights: Weights, run: Execution) -> list[HeapObject]:
         z.subject for z in run.all(Zero) if hints.suggests_optimizer(getattr(z.subject, "name", ""))
     ]
     return [each for each in dict.fromkeys(stepped + zeroed) if weights.is_open(each)]
+
+
+def _link_by_construction(weights: Weights, run: Execution) -> None:
+    """Another package's class, or a factory, was given the `parameters()` of whole models."""
+    for optimizer in _unknown_optimizers(weights, run):
+        if not isinstance(optimizer, Unknown) or optimizer.op != Op.CALL:
+            continue
+        given = [e.origin for _, e in optimizer.parents if e.origin.op in (Op.WEIGHTS, Op.WEIGHT)]
+        if all(each.op == Op.WEIGHTS and not each.partial for each in given):
+            for model in filter(None, (each.weight_owner for each in given)):
+                weights.link(optimizer, model)
+            weights.loose.update([optimizer] * (len(given) > 1))
 
 
 def _link_by_name(weights: Weights, run: Execution) -> None:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
-from autodiff_fix.execution.certainty import expects_error, happen_together
+from autodiff_fix.execution.certainty import expects_error, happen_together, is_tested_within
 from autodiff_fix.execution.conditions import Guard
 from autodiff_fix.execution.events import InPlace
 from autodiff_fix.execution.facts import Facts, count_in_files, derived
@@ -121,6 +121,11 @@ def _loses_its_history(facts: Facts, found: Overwritten) -> bool:
 
 def _happens(facts: Facts, found: Overwritten, guard: Guard) -> bool:
     write, this, conditions = found.write, found.this, facts.conditions
+    # What some iterations do, such as an activation between layers, the last may leave out.
+    saver = found.saver
+    ended = (each.loop for each in saver.context.iterations if each.loop.ended < write.time)
+    if any(is_tested_within(saver.site, saver.context.frame, each) for each in ended):
+        return False
     return (
         happen_together(conditions, write.guard, conditions.both(guard, this.sure[found.saver]))
         and not expects_error(write, this.event)

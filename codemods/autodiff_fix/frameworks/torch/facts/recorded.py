@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections.abc import Iterator
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.context import call_path
@@ -152,7 +153,7 @@ def _is_recording(facts: Facts, run: Execution, node: Node) -> bool:
     is_in_step = node.context.frame in _frames_with_passes(facts)
     if not is_in_step and (run.is_open or _skips_a_switch(facts, run)):
         return False
-    return not may_be_without_grad(node)
+    return not may_be_without_grad(facts, node)
 
 
 @derived
@@ -171,16 +172,27 @@ def _entered(facts: Facts) -> set[ast.AST]:
     return {e.function.node for run in facts.runs for e in run.frames if e.function}
 
 
-def may_be_without_grad(obj: HeapObject) -> bool:
+def may_be_without_grad(facts: Facts, obj: HeapObject) -> bool:
     """Whether it happens under `no_grad`, or under a block or decorator that may stand for it."""
-    if obj.context.no_grad or any(
-        e.function and e.function.wrapped for e in obj.context.frame.stack()
-    ):
-        return True
-    return any(
-        last_name(item.context_expr) not in _HARMLESS_BLOCKS
+    return bool(obj.context.no_grad) or not _around_passes(facts).issuperset(_unknown_modes(obj))
+
+
+def _unknown_modes(obj: HeapObject) -> Iterator[ast.AST]:
+    functions = filter(None, (each.function for each in obj.context.frame.stack()))
+    yield from (each.node for each in functions if each.wrapped)
+    yield from (
+        item
         for site in filter(None, call_path(obj))
         for around in site.ancestors()
         if isinstance(around.node, ast.With)
         for item in around.node.items
+        if last_name(item.context_expr) not in _HARMLESS_BLOCKS
     )
+
+
+@derived
+def _around_passes(facts: Facts) -> set[ast.AST]:
+    """A block or decorator under which a loss is computed for a pass leaves gradients on."""
+    roots = (root.origin for each in passes_of(facts) for root in each.roots)
+    plain = (e for e in roots if not (e.context.no_grad or e.context.enables_grad))
+    return {mode for each in plain for mode in _unknown_modes(each)}

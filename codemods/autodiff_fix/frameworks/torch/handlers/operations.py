@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.execution.measured import TORCH
-from autodiff_fix.execution.values import NONE, Const, External, Value
+from autodiff_fix.execution.values import NONE, Const, External, Tensor, Unknown, Value
 from autodiff_fix.frameworks.common.handlers.tensors import operate
 from autodiff_fix.frameworks.torch.names import IN_PLACE_OPTION
 from autodiff_fix.interpreter import dataflow
@@ -42,6 +42,25 @@ def _operation(machine: Machine, callee: External, given: Call) -> Value:
         return operate(machine, name, given, row=TORCH[f"{name}_"])
     dataflow.write_in_place(machine, site, given.keywords.get("out", NONE), given.positional)
     return operate(machine, name, given)
+
+
+@overlay.function("""
+    einops.rearrange einops.repeat torch.nn.utils.rnn.pad_sequence
+    torch.nn.utils.rnn.pack_padded_sequence torch.nn.utils.rnn.pack_sequence
+""")
+def _rearrange(machine: Machine, callee: External, given: Call) -> Value | None:
+    if not given.positional:
+        return None
+    kind = Unknown if callee.last.startswith("pack") else None
+    op = f"<{callee.last}>"
+    return dataflow.may_save(dataflow.derive(machine, given.site, op, [given.first], kind))
+
+
+@overlay.function("torch.nn.utils.rnn.pad_packed_sequence")
+def _unpack(machine: Machine, callee: External, given: Call) -> Value | None:
+    padded = _rearrange(machine, callee, given)
+    lengths = dataflow.derive(machine, given.site, "indices", [given.first], Tensor)
+    return padded and machine.items(given.site, [padded, lengths])
 
 
 def layer_works_in_place(name: str, settings: Call) -> bool:

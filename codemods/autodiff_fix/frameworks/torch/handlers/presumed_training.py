@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from autodiff_fix.execution.values import NONE, Instance, Items, Node, Value, function_in
+from autodiff_fix.execution.values import (
+    NONE,
+    Instance,
+    Items,
+    Node,
+    Table,
+    Value,
+    function_in,
+    nodes_in,
+)
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, Step, Zero
 from autodiff_fix.frameworks.torch.names import TORCH
@@ -25,6 +34,8 @@ def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value 
     def go_backward(output: Value) -> Value:
         if isinstance(output, Items) and output.exact and output.entries:
             return machine.fork(output.entries[0][1], site, go_backward)
+        if isinstance(output, Items | Table) and (nodes := nodes_in(output)):
+            step_on(machine, [optimizer], output, nodes[0].site)
         if isinstance(output, Node):
             step_on(machine, [optimizer], output, output.site)
         return NONE

@@ -122,6 +122,7 @@ RULE = Rule(
     TENSORFLOW,
     page=__doc__,
     check=_check,
+    check_alone=_check,
     errors=(
         "with `tf.Variable`s is not supported",
         "unsupported operand type(s) for *: 'float' and 'NoneType'",

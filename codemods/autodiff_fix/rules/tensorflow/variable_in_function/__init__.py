@@ -71,7 +71,7 @@ RULE = Rule(
     TENSORFLOW,
     page=__doc__,
     check=_check,
-    judges_models_alone=True,
+    check_alone=_check,
     concern=Concern.TRACING,
     errors=(
         "only supports singleton tf.Variables",

@@ -53,6 +53,7 @@ from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
     missing_gradients_in,
 )
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import NeverZeroed, never_zeroed_in
+from autodiff_fix.rules.torch.cut_graph.rewrapped_result import rewrapped_results_in
 from autodiff_fix.rules.torch.cut_graph.zeroing import zeroing_fix
 from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
 
@@ -174,6 +175,7 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
+    check_alone=lambda facts, taken: rewrapped_results_in(facts),
     errors=(
         "does not require grad and does not have a grad_fn",
         "there are no graph nodes that require computing gradients",

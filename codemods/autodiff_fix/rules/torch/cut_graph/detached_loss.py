@@ -63,27 +63,34 @@ def detached_from(
     leads = leading_to(nodes, is_trained, is_passable)
     cuts = [node for node in reversed(nodes) if node in leads and node.cut in mistakes]
     cuts = _without_deliberate(cuts, nodes, is_trained)
-    is_sure = all(facts.conditions.implies(this.event.guard, node.guard) for node in cuts)
+    # A term that is made a number is useless whenever it is added. A detach may be for a warm-up.
+    is_sure = all(
+        facts.conditions.implies(this.event.guard, node.guard)
+        or (not whole and _is_loss_as_number(node))
+        for node in cuts
+    )
     return DetachedLoss(this, step, cuts, whole) if cuts and is_sure else None
 
 
 def _without_deliberate(
     cuts: list[Node], nodes: list[Node], is_trained: Callable[[Node], bool]
 ) -> list[Node]:
-    """A detach behind the last cut is no mistake, if the weights reach that cut without it."""
+    """A cut behind the last one is no mistake, if the weights reach the last without it."""
     if len(cuts) < 2:
         return cuts
     last = cuts[-1]
     behind = set(upstream([last], set(nodes).__contains__))
-    earlier = {
-        each
-        for each in cuts
-        if each in behind
-        and each.cut in (Cut.DETACH, Cut.NO_GRAD)
-        and each.site.statement != last.site.statement
-    }
-    reached = leading_to(behind - earlier, is_trained, lambda node: True)
-    return [each for each in cuts if each not in earlier] if last in reached else cuts
+    earlier = {e for e in cuts if e in behind and e.site.statement != last.site.statement}
+    detaches = {each for each in earlier if each.cut in (Cut.DETACH, Cut.NO_GRAD)}
+    for deliberate in (earlier, detaches) if _is_only_a_number(last) else (detaches,):
+        if last in leading_to(behind - deliberate, is_trained, lambda node: True):
+            return [each for each in cuts if each not in deliberate]
+    return cuts
+
+
+def _is_only_a_number(cut: Node) -> bool:
+    """One loss is made a number. A new tensor may gather several, each with its own cut."""
+    return cut.cut is Cut.HOST and len(cut.parents) == 1
 
 
 def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
@@ -127,7 +134,15 @@ def _only_corrects_value(
     detached = {p.origin for node in this.reach if node.cut is Cut.DETACH for _, p in node.parents}
     return any(
         not others.isdisjoint(_originals(facts, each))
-        or (each.cut is not Cut.DETACH and not detached.isdisjoint(upstream([each], is_passable)))
+        or (_may_be_a_shift(each) and not detached.isdisjoint(upstream([each], is_passable)))
         for each in parts
         if each.cut
     )
+
+
+def _may_be_a_shift(constant: Node) -> bool:
+    return constant.cut is not Cut.DETACH and not _is_loss_as_number(constant)
+
+
+def _is_loss_as_number(cut: Node) -> bool:
+    return cut.cut is Cut.HOST and hints.suggests_loss(cut.site.code)

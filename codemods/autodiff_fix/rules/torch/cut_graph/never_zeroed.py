@@ -21,7 +21,11 @@ from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
 from autodiff_fix.frameworks.torch.events import GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
-from autodiff_fix.frameworks.torch.facts.passes import passes_between, passes_by_run
+from autodiff_fix.frameworks.torch.facts.passes import (
+    passes_between,
+    passes_by_run,
+    steps_by_optimizer,
+)
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
@@ -95,7 +99,7 @@ def _between(
         is_hidden = weights.is_open(subject) or any(map(_hides_weights, passes))
         if run.during(Zero, loop) or not (isinstance(step, Step) and is_hidden):
             return None
-    elif inside and not any(_is_left_out(facts, owner, inside) for owner in trained):
+    elif inside and not any(_is_left_out(facts, run, owner, inside) for owner in trained):
         return None
     first = (feeding or passes)[0]
     zero = next((each for each in chain(own, unknown) if each not in inside), None)
@@ -136,9 +140,18 @@ def _is_changed_by_hand(gradient: GradientRead) -> bool:
     )
 
 
-def _is_left_out(facts: Facts, owner: HeapObject, zeros: list[Zero]) -> bool:
-    """Whether each zeroing is of a known model or optimizer that does not have these weights."""
-    weights = weights_of(facts)
+def _is_left_out(facts: Facts, run: Execution, owner: HeapObject, zeros: list[Zero]) -> bool:
+    """Whether each zeroing is of a model or optimizer that does not have these weights."""
+    weights, stepped = weights_of(facts), steps_by_optimizer(facts, run)
+    # An unknown optimizer that has its own network, and its own step, is another one.
+    zeros = [
+        each
+        for each in zeros
+        if weights.touches(each.subject, owner)
+        or not (each.subject in stepped and each.subject in weights.guessed)
+    ]
+    if not zeros:
+        return True
     return not is_unknown(owner) and not any(
         weights.touches(zero.subject, owner)
         or any(map(is_unknown, weights.families.members(zero.subject)))

@@ -9,6 +9,8 @@ grows with each batch. It is worst in validation, where no backward pass frees t
 ```
 
 The repair is `.detach()`, not `.item()`, which would change the type and wait for the GPU.
+A layer's running mean or variance is such a total. If no program in sight trains the layer, it is
+reported without a fix.
 
 Fix safety: safe, since no value or gradient changes. It is unsafe where a function returns the
 store to callers that are not all in sight. A store that a backward pass may reach is not reported,
@@ -28,6 +30,7 @@ from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Declined, Fault, Rule
 from autodiff_fix.rules.shared.naming import listed
 from autodiff_fix.rules.torch.graph_accumulation.retained_graphs import retained_graphs_in
+from autodiff_fix.rules.torch.graph_accumulation.running_statistics import running_statistics_in
 from autodiff_fix.rules.torch.shared.passes import callee_name, round_of
 from autodiff_fix.sources.sites import Site
 
@@ -59,6 +62,18 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         )
 
 
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    for store in running_statistics_in(facts):
+        yield Fault(
+            at=store.site.span,
+            message=f"`{store.site.text}` keeps the graph of every batch alive",
+            why="a statistic of the layer's input has that input's graph, and joins the last one.",
+            label="grows with each batch",
+            advice=f"update `{store.site.text}` under `torch.no_grad()`",
+            reference=Reference.AS_IS,
+        )
+
+
 def _detaching_fix(cuts: list[Site] | None) -> Fix:
     if not cuts:
         raise Declined("no expression on the way to the store can be detached for it alone")
@@ -71,6 +86,7 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
+    check_alone=_check_alone,
     concern=Concern.WASTE,
     errors=(
         "CUDA out of memory",

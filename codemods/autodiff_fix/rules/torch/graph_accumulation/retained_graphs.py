@@ -7,36 +7,27 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from autodiff_fix.execution.certainty import is_usual_repeat
-from autodiff_fix.execution.context import Frame, Loop, loop_between
-from autodiff_fix.execution.events import Access, Append, Delete, Escape, Write
+from autodiff_fix.execution.context import Loop, loop_between
+from autodiff_fix.execution.events import Access, Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import (
-    is_linear,
     is_uncut,
-    is_unknown,
     leading_to,
     upstream,
 )
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import Cut, Items, Model, Node, Op, Table, nodes_in
+from autodiff_fix.execution.values import Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
-from autodiff_fix.frameworks.torch.events import Backward, Eval, GradientRead
+from autodiff_fix.frameworks.torch.events import Backward, Eval
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
-from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
-from autodiff_fix.interpreter.containers import ITEM
-from autodiff_fix.sources.ast_queries import is_written, last_name
+from autodiff_fix.rules.torch.graph_accumulation.growth import grows, is_forward_pass, is_in_model
+from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
-
-_FORWARD = ("forward", "__call__")
-_JOINS = ("cat", "set_item")
-# These take a number as well as a tensor.
-_ARITHMETIC = (Op.USE, Op.MERGE, "add", "sub", "mul", "div")
 
 
 @dataclass(frozen=True)
@@ -112,7 +103,7 @@ def _retained_by(
 ) -> RetainedGraphs | None:
     weights, through = weights_of(facts), passes_through(facts)
     loop = loop_between(earlier, store)
-    if loop is None or loop.unrolled or not _grows(facts, run, earlier, store, loop):
+    if loop is None or loop.unrolled or not grows(facts, run, earlier, store, loop):
         return None
     now, losses = store.context.iteration_of(loop), _losses(facts)
 
@@ -170,19 +161,15 @@ def _works_out_one_result(facts: Facts, loop: Loop, behind: list[Node], saved: l
 
 def _is_new_data(facts: Facts, loop: Loop, node: Node) -> bool:
     frames = (each for each in node.context.frame.stack() if each.started > loop.started)
-    is_new = node.origin.time > loop.started and not any(map(_is_in_model, frames))
+    is_new = node.origin.time > loop.started and not any(map(is_in_model, frames))
     return is_new and not weights_of(facts).is_live(node)
 
 
 def _applies_a_model(facts: Facts, node: Node) -> bool:
     is_forward = any(
-        _is_in_model(each) and _is_forward(each) for each in node.context.frame.stack()
+        is_in_model(each) and is_forward_pass(each) for each in node.context.frame.stack()
     )
     return is_forward or weights_of(facts).is_source(node)
-
-
-def _is_forward(frame: Frame) -> bool:
-    return frame.function is not None and frame.function.name in _FORWARD
 
 
 def _leads_to_spent_graph(
@@ -198,88 +185,6 @@ def _leads_to_spent_graph(
     }
     values = filter(weights_of(facts).is_live, nodes_in(store.value))
     return leading_to(behind, spent.__contains__).issuperset(values)
-
-
-def _grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Loop) -> bool:
-    """Whether the store adds a graph to those of the earlier iterations, for no visible purpose."""
-    is_live = weights_of(facts).is_live
-    values = [
-        value
-        for value in filter(is_live, nodes_in(store.value))
-        if any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
-    ]
-    is_repeated = facts.conditions.go_together(earlier.guard, store.guard)
-    if not values or not (is_repeated or is_usual_repeat(facts, earlier, store)):
-        return False
-    if any(run.about(GradientRead, node.origin) for node in values):
-        return False  # It is kept for its `.grad`.
-    if any(left_untrained_by(facts, node) for node in values):
-        return False  # It was meant for a pass, which is another fault.
-    if _builds_one_graph(run, store, loop):
-        return False
-    if isinstance(store, Write) and isinstance(store.owner, Items | Table) and store.name == ITEM:
-        is_emptied = any(each.owner is store.owner for each in run.during(Delete, loop))
-        if _has_new_key_each_round(store, loop) and not is_emptied:
-            return True
-    if isinstance(store, Append):
-        is_emptied = any(each.owner is store.owner for each in run.during(Delete, loop))
-        writes = between(run.at(Write, store.owner, store.name), loop.started, loop.ended + 1)
-        is_replaced = any(not any(map(is_live, nodes_in(each.value))) for each in writes)
-        return not (getattr(store.owner, "bounded", False) or is_emptied or is_replaced)
-    summed = upstream(values, lambda node: is_linear(node, is_live) or node.op in _JOINS)
-    return not set(nodes_in(earlier.value)).isdisjoint(summed)
-
-
-def _has_new_key_each_round(store: Access, loop: Loop) -> bool:
-    """As in `history[step] = loss`, where the loop counts `step` up."""
-    key, header = getattr(getattr(store.site.node, "slice", None), "id", ""), loop.site.node
-    if store.context.iterations[-1].loop is not loop or store.site.scope != loop.site.scope:
-        return False
-    stores = [each.parent.node for each in loop.site.names(key) if is_written(each.node)]
-    is_counted = isinstance(header, ast.For) and last_name(header.iter) in ("range", "trange")
-    return len(stores) == 1 and (
-        isinstance(stores[0], ast.AugAssign) or (is_counted and stores[0] is header)
-    )
-
-
-def _operands_of(value: Node) -> Iterator[Node]:
-    behind = upstream([value], lambda node: node.op in _ARITHMETIC and not node.cut)
-    return (node for node in behind if node.op not in _ARITHMETIC)
-
-
-def _is_tensor(facts: Facts, run: Execution, value: Node) -> bool:
-    """One of several results of unseen code may be anything, until it is used as a tensor."""
-    origin = value.origin
-    if not is_unknown(origin) or origin.op not in (Op.ELEMENT, Op.PART):
-        return True
-    uses = (e for e in run.users_of(origin) if e.op not in (Op.CALL, Op.ELEMENT, *_ARITHMETIC))
-    return (
-        any(not each.cut or each.op == "item" for each in uses)
-        or origin in passes_through(facts)
-        or any(hints.suggests_loss(each) for each in (value.site.text, origin.name))
-    )
-
-
-def _builds_one_graph(run: Execution, store: Access, loop: Loop) -> bool:
-    """Whether the loop is a part of one forward pass, so that the next call starts afresh.
-
-    It is if a `forward` makes the total or the list, or if it goes over weights, as for a penalty.
-    """
-    frames = [each for each in loop.frame.stack() if _is_in_model(each)]
-    owner = store.owner
-    is_fresh = any(each.scope is owner or each in owner.context.frame.stack() for each in frames)
-    is_over_weights = any(
-        node.op == Op.WEIGHT and node.site.is_inside(loop.site)
-        for node in upstream(nodes_in(store.value), lambda each: not each.weight_owner)
-    ) and not any(
-        each.op in (Op.NETWORK, Op.CALL) for each in run.nodes_between(loop.started, store.time)
-    )
-    is_forward = any(map(_is_forward, frames))
-    return not run.during(Backward, loop) and ((is_fresh and is_forward) or is_over_weights)
-
-
-def _is_in_model(frame: Frame) -> bool:
-    return isinstance(frame.receiver, Model) and frame.receiver.is_network
 
 
 def _may_be_used_unseen(facts: Facts, run: Execution, store: Access) -> bool:

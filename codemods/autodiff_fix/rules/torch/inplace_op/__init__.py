@@ -39,6 +39,7 @@ from functools import partial
 
 from autodiff_fix.execution.context import seen_from
 from autodiff_fix.execution.facts import Facts
+from autodiff_fix.execution.graph import is_unknown
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.torch.facts.changed_leaves import ChangedLeaf, changed_leaves
 from autodiff_fix.frameworks.torch.facts.overwritten import Overwritten, overwritten_in
@@ -61,6 +62,16 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         yield _saved_tensor(facts, alike)
     for changes in grouped(changed_leaves(facts), lambda each: [place_of(each.write)]).values():
         yield _leaf(facts, changes)
+
+
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    """A module that only works on what it is handed, weights included, may never be trained."""
+    spared = {
+        (each.this, each.saver)
+        for each in overwritten_in(facts)
+        if all(map(is_unknown, each.this.weight_owners))
+    }
+    return _check(facts, spared)
 
 
 def _saved_tensor(facts: Facts, alike: list[Overwritten]) -> Fault:
@@ -123,6 +134,6 @@ RULE = Rule(
         "is a view and is being modified inplace",
         "leaf variable has been moved into the graph interior",
     ),
-    judges_models_alone=True,
+    check_alone=_check_alone,
     yields_to=("second-backward", "carried-state", "retain-graph"),
 )

@@ -126,7 +126,7 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
-    judges_models_alone=True,
+    check_alone=_check,
     errors=(
         "can't optimize a non-leaf Tensor",
         "can't optimize a non-leaf Variable",

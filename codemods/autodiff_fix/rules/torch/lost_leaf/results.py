@@ -126,7 +126,8 @@ def _factory(leaf: Node) -> Site | None:
         isinstance(call, ast.Call) and last_name(call) in ("Parameter", "Variable") and call.args
     ):
         if isinstance(call, ast.BinOp):
-            call = call.right if isinstance(call.left, ast.Constant) else call.left
+            is_factor = isinstance(getattr(call.left, "operand", call.left), ast.Constant)
+            call = call.right if is_factor else call.left
         else:
             call = call.args[0]
     if not isinstance(call, ast.Call) or last_name(call) not in _ON_THE_HOST:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import Cut, External, HeapObject, Method, Node, Op
-from autodiff_fix.frameworks.torch.events import DeepCopy
+from autodiff_fix.frameworks.torch.events import Backward, DeepCopy
 from autodiff_fix.frameworks.torch.facts.recorded import (
     has_graph_at,
     is_always_given,
@@ -59,7 +59,7 @@ def _raising(
     if not given or event.context.expected_error or event.context.no_grad:
         return
     tensors = tuple(each for each in given if has_graph_at(facts, run, each, event))
-    if tensors and not may_be_without_grad(event) and not _may_know_better(facts, event):
+    if tensors and not (may_be_without_grad(facts, event) or _may_know_better(facts, run, event)):
         yield Conversion(event, run, tensors)
 
 
@@ -107,7 +107,7 @@ def _is_plot(facts: Facts, node: Node) -> bool:
     return False
 
 
-def _may_know_better(facts: Facts, event: HeapObject) -> bool:
+def _may_know_better(facts: Facts, run: Execution, event: HeapObject) -> bool:
     """Whether a test may keep the call to the times when there is no graph."""
     conditions = facts.conditions
     when = conditions.forget(event.guard, conditions.periodic)
@@ -122,6 +122,10 @@ def _may_know_better(facts: Facts, event: HeapObject) -> bool:
             site.file.lines_of(site.scope.node) if frame.function else site.file.source.text
         ):
             return True
+        # A call that goes backward whenever it converts has a graph, whatever its callers test.
+        passes = run.between(Backward, frame.started, frame.ended + 1)
+        if any(conditions.implies(when, each.guard) for each in passes):
+            return False
         site = frame.call or site
     return False
 

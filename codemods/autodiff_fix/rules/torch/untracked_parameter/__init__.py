@@ -5,7 +5,8 @@
 A module registers the layers and parameters that are its attributes. Those in a plain list or dict
 are missing from `parameters()`, `state_dict()` and `to(device)`, so they silently keep their first
 values. If there are no others, the optimizer raises "optimizer got an empty parameter list". A
-layer that `forward` makes has new random weights on each call.
+random tensor with `requires_grad=True` is missing in the same way, unless it is an `nn.Parameter`.
+A layer that `forward` makes has new random weights on each call.
 
 ```diff
 -self.blocks = [nn.Linear(width, width) for _ in range(depth)]
@@ -16,8 +17,8 @@ Layers that are also registered in another way, have their own optimizer, are fr
 to the module are not reported. Nor is a list of one layer, which is the idiom for hiding it.
 
 Fix safety: `ModuleList`, `ModuleDict` and their counterparts for parameters are safe. They are
-unsafe in a program that loads checkpoints, since older ones lack these weights. A layer that
-`forward` makes is reported without a fix.
+unsafe in a program that loads checkpoints, since older ones lack these weights. A plain tensor, and
+a layer that `forward` makes, are reported without a fix.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from autodiff_fix.execution.facts import Facts
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
+from autodiff_fix.rules.torch.untracked_parameter.bare_tensors import bare_tensors_in
 from autodiff_fix.rules.torch.untracked_parameter.containers import plain_containers_in
 from autodiff_fix.rules.torch.untracked_parameter.fix import container_fix
 from autodiff_fix.rules.torch.untracked_parameter.made_in_forward import layers_made_in_forward
@@ -47,6 +49,15 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             repairs=[partial(container_fix, facts, found)],
             reference=Reference.TRACKED,
         )
+    for write in bare_tensors_in(facts):
+        yield Fault(
+            at=write.site.span,
+            message=f"`{write.site.text}` is not among the module's parameters",
+            why="`requires_grad=True` does not register a tensor, so it keeps its random values.",
+            label="a plain tensor",
+            advice="make it an `nn.Parameter`, or a buffer if it is to stay fixed",
+            reference=Reference.TRACKED,
+        )
     for layer in layers_made_in_forward(facts):
         yield Fault(
             at=layer.site.span,
@@ -63,6 +74,6 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
-    judges_models_alone=True,
+    check_alone=_check,
     errors=("optimizer got an empty parameter list",),
 )

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from autodiff_fix.execution.events import Escape, Write
+from autodiff_fix.execution.events import Escape, TreatedAsModel, Write
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.values import (
     HeapObject,
@@ -17,6 +17,7 @@ from autodiff_fix.execution.values import (
     Node,
     Op,
     Table,
+    Unknown,
     Value,
     contents,
     identity,
@@ -33,6 +34,10 @@ _REGISTERS = re.compile(
     r"add_module|register_|setattr|Module(?:List|Dict)|Parameter(?:List|Dict)|Sequential"
     r"|parameters\b|_modules|optim"
 )
+# Libraries keep their layers under the name that PyTorch does.
+_LAYER_OF_A_LIBRARY = re.compile(r"\.nn\.(?:\w+\.)*[A-Z]\w*$")
+_APPLIES = ("forward", "__call__")
+_FILLS = ("append", "extend", "insert")
 _REPLACES_TRACKING = ("parameters", "named_parameters", "__setattr__")
 
 
@@ -61,7 +66,7 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
             continue
         if _extends_the_attribute(write):
             continue
-        held = [identity(e) for e in contents(container) if is_module(e) or is_parameter(e)]
+        held = [identity(each) for each in contents(container) if _may_be_trained(facts, each)]
         members = {
             member
             for each in held
@@ -83,6 +88,13 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
             is_unasked = _asked_for_weights(facts).isdisjoint(members)
             if is_unasked and not _is_inside_registered(facts, held):
                 yield PlainContainer(write, container, min(trained, key=lambda each: each.time))
+
+
+def _may_be_trained(facts: Facts, value: Value) -> bool:
+    if not isinstance(value, Unknown) or value.origin.op != Op.CALL:
+        return is_module(value) or is_parameter(value)
+    makers = [getattr(each, "name", "") for each in facts.callees(value.origin.site)]
+    return bool(makers) and all(map(_LAYER_OF_A_LIBRARY.search, makers))
 
 
 def _extends_the_attribute(write: Write) -> bool:
@@ -115,6 +127,8 @@ def _may_register(mention: Site) -> bool:
     is_attribute = isinstance(mention.node, ast.Attribute)
     if not is_attribute or isinstance(getattr(mention.node, "ctx", None), ast.Store):
         return False
+    if getattr(mention.parent.node, "attr", "") in _FILLS:
+        return False
     return bool(_REGISTERS.search(statement.file.lines_of(statement.node)))
 
 
@@ -130,7 +144,9 @@ def _reached_otherwise(facts: Facts) -> set[Value]:
                     found.add(value)
                     found.update(_inside(value) if isinstance(value, Layer) else ())
         for escape in run.all(Escape):
-            found.update(identity(e) for value in escape.values for e in (value, *contents(value)))
+            # A module whose own `forward` was skipped has only been applied.
+            given = escape.values[escape.callee in _APPLIES :]
+            found.update(identity(e) for value in given for e in (value, *contents(value)))
         found.update(each.tensor.origin for each in run.all(Held))
     return found
 
@@ -153,9 +169,4 @@ def _is_inside_registered(facts: Facts, held: list[Value]) -> bool:
 
 @derived
 def _asked_for_weights(facts: Facts) -> set[HeapObject]:
-    return {
-        node.weight_owner
-        for run in facts.all_runs
-        for node in run.nodes
-        if node.op == Op.WEIGHTS and node.weight_owner
-    }
+    return {each.subject for run in facts.all_runs for each in run.all(TreatedAsModel)}
