@@ -5,6 +5,8 @@ from __future__ import annotations
 # The budget. Past it, calls that cannot lead to autodiff are no longer followed.
 STEPS_PER_RUN = 30_000
 STEPS_PER_LINE = 10
+# Up to this multiple of it, a model's methods are followed until they alone have used as much.
+MODELS_FACTOR = 3
 # For a model that is run alone. Each of its parts gets a run too, if it looks suspect.
 STEPS_PER_PRESUMED_RUN = 4_000
 # Past these multiples of it, loops over unknown items have one iteration, then no call is

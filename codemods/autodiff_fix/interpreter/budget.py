@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from autodiff_fix.execution import limits
@@ -17,6 +19,27 @@ class Budget:
 
     allowed: int = limits.STEPS_PER_RUN
     steps: int = 0
+    # Models have an allowance of their own, which data loading and logging cannot use up.
+    _steps_in_models: int = 0
+    _in_model_since: int | None = None
+
+    @contextmanager
+    def in_model(self) -> Iterator[None]:
+        if self._in_model_since is not None:
+            yield
+            return
+        self._in_model_since = start = self.steps
+        try:
+            yield
+        finally:
+            self._steps_in_models += self.steps - start
+            self._in_model_since = None
+
+    def _steps_that_count(self) -> int:
+        since = self._in_model_since
+        if since is None or self.steps > limits.MODELS_FACTOR * self.allowed:
+            return self.steps
+        return self._steps_in_models + self.steps - since
 
     def allow_for(self, lines: int) -> None:
         """Longer code that can lead to autodiff gets more."""
@@ -50,7 +73,7 @@ class Budget:
             return ""
         if is_cold and caller.cold_depth >= limits.COLD_CALL_DEPTH:
             return "it is too far from the training code"
-        if self.steps > self.allowed * (1 if is_cold else limits.NO_CALLS_FACTOR):
+        if self._steps_that_count() > self.allowed * (1 if is_cold else limits.NO_CALLS_FACTOR):
             return "the effort limit was reached"
         return ""
 

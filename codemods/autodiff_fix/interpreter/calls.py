@@ -157,6 +157,14 @@ def _reason_not_to_follow(machine: Machine, function: Function) -> str:
 
 
 def _invoke(machine: Machine, function: Function, given: Call) -> Value:
+    receiver = given.positional[0] if function.owner and given.positional else None
+    if type(receiver) is Instance and receiver.is_network:
+        with machine.budget.in_model():
+            return _follow(machine, function, given)
+    return _follow(machine, function, given)
+
+
+def _follow(machine: Machine, function: Function, given: Call) -> Value:
     if reason := _reason_not_to_follow(machine, function):
         machine.lose_track(given.site, f"`{function.name}` was not followed: {reason}")
         machine.run.skipped.append(function.site)

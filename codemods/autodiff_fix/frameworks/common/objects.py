@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from autodiff_fix.execution.conditions import Guard
 from autodiff_fix.execution.values import HeapObject, Model, Node, Unknown, Value
 from autodiff_fix.frameworks.common import hints
 
@@ -28,6 +29,8 @@ class Optimizer(HeapObject):
     weights: list[Node] = field(default_factory=list)
     # Every entry of `weights` is wholly its own, and it has no others.
     exact: bool = True
+    # Whatever else it has: the models that it was given whole, each with the condition.
+    models: list[tuple[Guard, HeapObject]] = field(default_factory=list)
     has_slots: bool | None = None
 
 

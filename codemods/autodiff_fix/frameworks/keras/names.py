@@ -29,11 +29,13 @@ VOCABULARY = Vocabulary(
         Suspect(
             "call", _IN_CALL + r"\b(?:Dense|Conv\dD|BatchNormalization|[Vv]ariable|add_weight)\("
         ),
+        Suspect("update_state", r"def update_state\((?:(?!\n *def )[\s\S])*?self\.\w+ \+?= "),
         # A layer is made and applied at once.
         Suspect("call", r"[ .][A-Z]\w+\([^\n]*\)\(\w"),
     ),
 )
 KERAS_BASES = words("Model Layer Sequential")
+METRIC_BASES = words("Metric")
 CALLBACK_HOOKS = (
     "on_epoch_begin",
     "on_train_batch_begin",

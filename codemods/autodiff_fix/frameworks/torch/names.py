@@ -45,6 +45,7 @@ VOCABULARY = Vocabulary(
         Suspect("forward", rf"{_SAVES_RESULT}\w*\([^\n]*\n(?:[^\n]*\n){{0,2}}? +\w+{_IS_WRITTEN}"),
         Suspect("forward", rf" (\w+) = self\.(?!{_KEEPS_NO_RESULT})[^\n]*\n+ +\1{_IS_WRITTEN}"),
         Suspect("forward", r"Dropout\w*\([^\n]*inplace=True"),
+        Suspect("forward", r" (\w+), [^\n]*\.(?:split|chunk|unbind)\([\s\S]{0,500}? \1 [-+*/]= "),
         Suspect("forward", r" (\w+) [*/]= [^\n]*\b\1\b"),
         # Layers go into a plain list or dict.
         Suspect("forward", r"self\.\w+ = (?:[\[{]|tuple\()\s*(?:[^\n\]]*?\bnn\.[A-Z]|[A-Z]\w*\()"),

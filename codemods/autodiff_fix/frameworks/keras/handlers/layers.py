@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import takewhile
@@ -41,6 +42,7 @@ from autodiff_fix.frameworks.keras.names import (
     KERAS,
     KERAS_BASES,
     LAYERS_WITH_WEIGHTS,
+    METRIC_BASES,
 )
 from autodiff_fix.frameworks.tensorflow.events import Build, Creation
 from autodiff_fix.frameworks.tensorflow.handlers.tracing import call_traced
@@ -70,6 +72,7 @@ _BUILT = "<built>"
 _ACTIVATION = "<activation>"
 # The cell of a functional model that has the calls of the project's own layers in it.
 _WIRED = "<wired>"
+_ASKS_FOR_VALUES = re.compile(r"\.numpy\(|\bnp\.|eager")
 # The cell of a metric that has what it was last given under a tape.
 _LAST_UPDATE = "<last update>"
 
@@ -151,6 +154,20 @@ def _presume_trace(machine: Machine, layer: Instance, name: str, given: Call) ->
         return None
     traced = machine.make(Traced, given.site, target=layer)
     return call_traced(machine, traced, Call(given.site, is_open=True), None, implicit=True)
+
+
+@overlay.method(Instance, PRESUME_TRAINING)
+def _presume_fit(machine: Machine, metric: Instance, name: str, given: Call) -> Value | None:
+    """`fit` and `evaluate` each trace a metric's update. One that asks for values runs eagerly."""
+    site, cls = given.site, metric.of
+    update = attributes.defined(machine, metric, "update_state", site)
+    is_metric = definitions.derives_from(cls, METRIC_BASES, KERAS)
+    if update is None or not is_metric or _ASKS_FOR_VALUES.search(cls.file.lines_of(cls.node)):
+        return None
+    for _ in range(2):
+        traced = machine.make(Traced, site, target=update)
+        call_traced(machine, traced, Call(site, is_open=True), None, implicit=True)
+    return NONE
 
 
 @overlay.method(Model, CALL)

@@ -82,7 +82,7 @@ def _is_certain(
         is_frozen = node.weight_owner is not None and not weights.is_source(node)
         if (
             is_frozen
-            or not weights.is_exact(change.optimizer)
+            or not weights.holds_all_of(change.optimizer, owner)
             or not _has_gradient(facts, owner, change)
         ):
             return False

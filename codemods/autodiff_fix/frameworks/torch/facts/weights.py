@@ -85,9 +85,16 @@ class Weights:
         unknown = any(is_unknown(w) and w.origin.weight_owner is None for w in optimizer.weights)
         return (unknown or not optimizer.weights) and optimizer not in self.guessed
 
-    def is_exact(self, optimizer: HeapObject) -> bool:
-        """Whether it surely holds all the weights of each owner that it is known for."""
-        return optimizer.exact if isinstance(optimizer, Optimizer) else optimizer not in self.loose
+    def holds_all_of(self, optimizer: HeapObject, owner: HeapObject) -> bool:
+        """Of an owner that it is known for: whether it surely has all the weights."""
+        if not isinstance(optimizer, Optimizer):
+            return optimizer not in self.loose
+        conditions = self._facts.conditions
+        exists = conditions.both(optimizer.guard, owner.guard)
+        return optimizer.exact or any(
+            conditions.implies(exists, guard) and self.families.covers(model, owner)
+            for guard, model in optimizer.models
+        )
 
     def is_network(self, owner: HeapObject) -> bool:
         """Whether there is reason to think that it has weights which take gradients."""

@@ -80,7 +80,8 @@ def _new_own_optimizer(machine: Machine, cls: Class, name: str, given: Call) -> 
         return None
     optimizer = machine.emit(Optimizer, given.site)
     _hold(machine, optimizer, given.get(0, "params") or NONE, given.site)
-    optimizer.exact &= ".data" not in text  # PyTorch does not notice such an update.
+    if ".data" in text:  # PyTorch does not notice such an update.
+        optimizer.exact, optimizer.models = False, []
     return optimizer
 
 
@@ -103,6 +104,8 @@ def _hold(machine: Machine, optimizer: Optimizer, weights: Value, site: Site) ->
         machine.record(Held, site, tensor=node, condition=guard)
         found = dataflow.subject_of(node)
         is_whole = not found[1] if found else node.origin.is_leaf
+        if found and is_whole:
+            optimizer.models.append((guard, found[0]))
         # Of several models that a setting chooses among, it holds whichever was made.
         exists = machine.conditions.both(machine.guard, found[0].guard if found else ALWAYS)
         if not (is_whole and machine.conditions.implies(exists, guard)):

@@ -36,6 +36,7 @@ tensor's rows. `assign` is unsafe unless the value plainly has the variable's sh
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from functools import partial
 
 from autodiff_fix.execution.events import Append
@@ -56,6 +57,15 @@ def _name(store: Site, is_append: bool) -> str:
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    yield from _used_later(facts)
+    yield from _never_usable(facts)
+
+
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    return (replace(each, repairs=()) for each in _used_later(facts))
+
+
+def _used_later(facts: Facts) -> Iterator[Fault]:
     for slots in related(slots_in(facts)):
         use, store = slots[0].misuses[0]
         name, trace = _name(store.site, isinstance(store, Append)), store.context.trace
@@ -87,6 +97,9 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
                 else partial(passing_fix, facts, slots)
             ],
         )
+
+
+def _never_usable(facts: Facts) -> Iterator[Fault]:
     reported = {leak.site.scope for slot in slots_in(facts) for leak in slot.leaks}
     for trace, target in traced_setters(facts):
         if target.scope not in reported:
@@ -126,6 +139,7 @@ RULE = Rule(
     TENSORFLOW,
     page=__doc__,
     check=_check,
+    check_alone=_check_alone,
     concern=Concern.TRACING,
     errors=(
         "is out of scope and cannot be used here",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
-from autodiff_fix.frameworks.torch.events import Backward, Eval
+from autodiff_fix.frameworks.torch.events import Backward, Eval, Step
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
@@ -125,7 +126,7 @@ def _retained_by(
     if not run.during(Backward, loop) and _works_out_one_result(facts, loop, behind, saved):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
-    if not is_spent and _may_be_used_unseen(facts, run, store):
+    if not is_spent and _may_be_used_unseen(facts, run, store, saved):
         return None
     is_recorded = any(has_graph_at(facts, run, each, store) for each in nodes_in(store.value))
     if not (run.all(Backward) or is_recorded) or may_be_reset_between(facts, (run, loop)):
@@ -187,9 +188,19 @@ def _leads_to_spent_graph(
     return leading_to(behind, spent.__contains__).issuperset(values)
 
 
-def _may_be_used_unseen(facts: Facts, run: Execution, store: Access) -> bool:
+def _may_be_used_unseen(facts: Facts, run: Execution, store: Access, saved: list[Node]) -> bool:
     is_handed_on = not _behind_escapes(facts, run).isdisjoint(nodes_in(store.value))
-    return run.is_open or has_unseen_pass(facts, run) or is_handed_on
+    is_for_caller = run.is_open and not _is_outdated(facts, run, store, saved)
+    return is_for_caller or has_unseen_pass(facts, run) or is_handed_on
+
+
+def _is_outdated(facts: Facts, run: Execution, store: Access, saved: list[Node]) -> bool:
+    """Later iterations of a loop in sight step its weights, so no caller can go back through it."""
+    weights = weights_of(facts)
+    owners = {owner for node in saved if (owner := weights.owner_of(node))}
+    optimizers = {each for owner in owners for each in weights.optimizers_of(owner)}
+    later = (e for e in run.between(Step, store.time, math.inf) if e.optimizer in optimizers)
+    return any((loop := loop_between(store, e)) and not loop.is_presumed for e in later)
 
 
 @derived_for

@@ -17,7 +17,8 @@ Most in-place code is correct, so only a write to what a pending pass has saved 
 each operation saves is [measured](../operations.md).
 
 A leaf that requires a gradient may not be written at all while a graph is recorded: "a leaf
-Variable that requires grad is being used in an in-place operation".
+Variable that requires grad is being used in an in-place operation". Nor may a result of `split`,
+`chunk` or `unbind`, which is reported without a fix.
 
 | the write changes | repair |
 |---|---|
@@ -38,11 +39,14 @@ from collections.abc import Iterator, Set
 from functools import partial
 
 from autodiff_fix.execution.context import seen_from
+from autodiff_fix.execution.events import InPlace
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_unknown
+from autodiff_fix.execution.values import Node
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.torch.facts.changed_leaves import ChangedLeaf, changed_leaves
 from autodiff_fix.frameworks.torch.facts.overwritten import Overwritten, overwritten_in
+from autodiff_fix.frameworks.torch.facts.split_views import written_splits_in
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.records import Fault, Rule
@@ -53,10 +57,13 @@ from autodiff_fix.rules.torch.shared import passes
 
 _MODIFIED = "has been modified by an inplace operation"
 _DETACHED = "has been detached in-place"
+_VIEW = "is a view and is being modified inplace"
 _LEAF = "leaf Variable that requires grad is being used in an in-place operation"
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    for write, split in written_splits_in(facts):
+        yield _split_view(write, split)
     left = [each for each in overwritten_in(facts) if (each.this, each.saver) not in taken]
     for alike in grouped(left, lambda each: [place_of(each.write)]).values():
         yield _saved_tensor(facts, alike)
@@ -92,6 +99,18 @@ def _saved_tensor(facts: Facts, alike: list[Overwritten]) -> Fault:
         ),
         advice=f"make the change on a `.clone()`, or give `{who}` one; never go through `.data`",
         repairs=[partial(out_of_place_fix, facts, write), partial(cloning_fix, facts, alike)],
+    )
+
+
+def _split_view(write: InPlace, split: Node) -> Fault:
+    place = place_of(write)
+    return Fault(
+        at=place.span,
+        message=f"`{place.text}` changes one of the views that `{split.op}` returns",
+        why="PyTorch cannot record a write to a view that shares its operation with others.",
+        label=f'raises "{_VIEW}"',
+        notes=(Note(split.site.span, "this makes the views"),),
+        advice="use the out-of-place form, or take the part as a slice if the whole must change",
     )
 
 
@@ -131,7 +150,7 @@ RULE = Rule(
         _DETACHED,
         _LEAF,
         "a leaf Variable that requires grad has been used in an in-place operation",
-        "is a view and is being modified inplace",
+        _VIEW,
         "leaf variable has been moved into the graph interior",
     ),
     check_alone=_check_alone,
