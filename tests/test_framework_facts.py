@@ -321,6 +321,12 @@ class TestTorch:
         y.backward()
         assert layer.weight.grad.item() == 1
 
+    @pytest.mark.parametrize(("split", "option"), [("chunk", 2), ("split", 1), ("unbind", 0)])
+    def test_a_result_of_a_split_cannot_be_written(self, torch, split, option):
+        first, _ = getattr(torch.ones(2, requires_grad=True) * 2, split)(option)
+        with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
+            first *= 2
+
     def test_detach_in_place_fails_on_a_view(self, w):
         with pytest.raises(RuntimeError, match="views in-place"):
             (w * w)[0].detach_()

@@ -37,6 +37,58 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "a log's entries are replaced in each call": (
+        """
+        log = {}
+        def note(y):
+            for each in penalties:
+                log[each.name] = each(y)
+        for x in batches:
+            note(net(x))
+            step(sum(log.values()))
+        """,
+        "log[each.name] = each(y)",
+        "log['all'] = log.get('all', 0) + each(y)",
+        "carried-state",
+    ),
+    "a graph's method is no generator": (
+        """
+        g = load_graph()
+        degrees = g.in_degrees(nodes) * g.in_degrees(others)
+        opt = make_optimizer()
+        for x in batches:
+            step(net(degrees).mean())
+        """,
+        "g.in_degrees(nodes)",
+        "net(nodes)",
+        "second-backward",
+    ),
+    "a field named data takes a key": (
+        """
+        graph = make_graph(edges)
+        for x in batches:
+            graph.nodes['user'].data['h'] = net(x)
+            step(net(x).mean())
+        """,
+        "graph.nodes['user'].data['h'] = net(x)",
+        "total += net(x).mean()",
+        "graph-accumulation",
+    ),
+    "two networks share an activation": (
+        """
+        other = nn.Sequential(nn.Linear(2, 2), net[1], nn.Linear(2, 2))
+        other_opt = torch.optim.SGD(other.parameters(), lr=0.1)
+        for x in batches:
+            first, second = net(x).mean(), other(x).mean()
+            step(first)
+            other_opt.zero_grad()
+            second.backward()
+            other_opt.step()
+        """,
+        "net[1], nn.Linear(2, 2)",
+        "net[1], net[0]",
+        "stale-graph",
+    ),
     "the last layer of a loop has no activation": (
         """
         layers = nn.ModuleList(nn.Linear(2, 2) for _ in range(depth))

@@ -185,6 +185,64 @@ ALONE = {
         "+= value",
         "+= value.item()",
     ),
+    "a part of a split is scaled": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "q, k = self.a(x).chunk(2, -1)\n        q *= 0.5\n        return q + k",
+        ),
+        "q *= 0.5",
+        "q = q * 0.5",
+    ),
+    "a metric rebinds its total": (
+        "leaked-tensor",
+        """
+        import keras, tensorflow as tf
+        class Error(keras.metrics.Metric):
+            def __init__(self):
+                super().__init__()
+                self.total = 0.0
+            def update_state(self, y, guess):
+                self.total += tf.reduce_sum(y - guess)
+        """,
+        "tf.reduce_sum(y - guess)",
+        "tf.reduce_sum(y - guess).numpy()",
+    ),
+    "a traced step counts in Python": (
+        "frozen-attribute",
+        """
+        import tensorflow as tf
+        class Learner:
+            def __init__(self, model, opt):
+                self.model, self.opt = model, opt
+                self.count = 0
+            @tf.function
+            def step(self, x):
+                with tf.GradientTape() as tape:
+                    loss = self.model(x) * self.count
+                weights = self.model.trainable_variables
+                self.opt.apply_gradients(zip(tape.gradient(loss, weights), weights))
+                self.count += 1
+        """,
+        " * self.count",
+        "",
+    ),
+    "a history outlives the weights that it comes from": (
+        "graph-accumulation",
+        """
+        def train(x):
+            net, history = nn.Linear(2, 1), []
+            opt = torch.optim.SGD(net.parameters())
+            for _ in range(epochs):
+                opt.zero_grad()
+                net(x).mean().backward()
+                opt.step()
+                history.append(net(x).pow(2).mean())
+            return history
+        """,
+        "pow(2).mean()",
+        "pow(2).mean().item()",
+    ),
     "a negative parameter is moved": (
         "lost-leaf",
         module("self.gain = nn.Parameter(-2 * torch.ones(2)).to(device)", "return self.gain * x"),
@@ -319,6 +377,15 @@ IN_A_LOOP = {
         "sum().backward()",
         "sum().item()",
     ),
+    "an optimizer has one more model under a setting": (
+        "stale-graph",
+        "third = nn.Linear(2, 2)\nweights = list(other.parameters())\nif both:\n"
+        "    weights += list(third.parameters())\nlast = torch.optim.SGD(weights)\n"
+        f"{LOOP}    loss = other(net(x)).mean()\n    last.zero_grad()\n"
+        f"    other(x).mean().backward()\n    last.step()\n{STEP}",
+        "other(net(x))",
+        "net(x)",
+    ),
     "optimizers from a factory": (
         "stale-graph",
         "first_optimizer, last_optimizer = make(net.parameters()), make(other.parameters())\n"
@@ -392,6 +459,16 @@ def test_a_model_that_a_program_only_applies_is_not_presumed_to_be_trained():
     assert (
         rules_in(f"{IMPORTS}{code}\nwith torch.no_grad():\n    print(Block(1, 'cpu')(x))\n") == []
     )
+
+
+def test_a_long_set_up_leaves_the_model_its_budget():
+    _, code, _, _ = ALONE["a residual overwrites an activation"]
+    chores = "def chore(n):\n" + "    n = str(n) + str(n)\n" * 100 + "chore(0)\n" * 70
+    training = (
+        "net = Block(1, 'cpu')\nopt = torch.optim.SGD(net.parameters())\n"
+        f"{LOOP}    y = net(x)\n    loss = y.mean()\n{STEP}    y.sum().backward()\n"
+    )
+    assert "second-backward" in rules_in(IMPORTS + code + chores + training)
 
 
 def test_a_trial_run_in_an_imported_module_does_not_show_how_the_model_is_used(tmp_path):

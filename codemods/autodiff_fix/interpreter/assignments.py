@@ -54,6 +54,8 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Subscript):
         whole = expressions.evaluate(machine, target.value)
         index = expressions.evaluate(machine, target.slice)
+        if isinstance(whole, Tensor) and isinstance(getattr(index, "value", None), str):
+            whole = machine.unknown(site)  # No tensor takes a key, so `.data` was some other field.
         dataflow.write_in_place(machine, site, whole, [value])
         if not (isinstance(whole, (Tensor, Array))):
             machine.fork(

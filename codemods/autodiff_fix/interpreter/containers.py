@@ -283,7 +283,21 @@ def put(machine: Machine, table: Table, key: Value, value: Value, site: Site) ->
         machine.store(table, cell, value, site)
     else:
         machine.memos.entries[_entry_key(table, key)] = value
-        machine.change(table, "others", (*table.others, (machine.guard, value))[-_MOST_SAMPLES:])
+        others = _left_by_earlier_calls(machine, table, value, site)
+        machine.change(table, "others", (*others, (machine.guard, value))[-_MOST_SAMPLES:])
+
+
+def _left_by_earlier_calls(
+    machine: Machine, table: Table, value: Value, site: Site
+) -> list[Guarded]:
+    """A statement may use the keys of its last call again, and so replace what it put there."""
+    frame, fillings = machine.context.frame, machine.memos.fillings
+    last, values = fillings.get((table, site.node), (frame, []))
+    if last is frame:
+        fillings[table, site.node] = frame, [*values[-_MOST_SAMPLES:], value]
+        return list(table.others)
+    fillings[table, site.node] = frame, [value]
+    return [_perhaps(machine, (e,))[0] if e[1] in values else e for e in table.others]
 
 
 def update(machine: Machine, table: Table, source: Value, site: Site) -> None:

@@ -87,6 +87,8 @@ class Memos:
         self.fields: dict[tuple[Node, str], Node] = {}
         self.items: dict[tuple[Node, int], Node] = {}
         self.entries: dict[tuple[Table, object], Value] = {}
+        # What a statement has put into a dict under unknown keys, and in which call.
+        self.fillings: dict[tuple[Table, ast.AST], tuple[Frame, list[Value]]] = {}
         self.remainders: dict[tuple[object, object], Node] = {}
         self.defaults: dict[tuple[Execution, Function, ast.expr], Value] = {}
         self.tests: dict[object, Guard] = {}

@@ -26,6 +26,11 @@ class Families:
             self._members[subject] = found
         return self._members[subject]
 
+    def with_weights(self, subject: HeapObject) -> Iterator[HeapObject]:
+        """The members but for activations and the like, one of which may serve several models."""
+        members = self.members(subject)
+        return (e for e in members if not isinstance(e, Layer) or e.has_weights or e.parts)
+
     def covers(self, subject: HeapObject, owner: HeapObject) -> bool:
         members = self.members(subject)
         return any(each in members for each in wholes(owner))

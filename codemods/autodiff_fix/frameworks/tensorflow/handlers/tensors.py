@@ -55,6 +55,8 @@ overlay.function("""
     tensorflow.print tensorflow.device tensorflow.name_scope tensorflow.TensorSpec
     tensorflow.control_dependencies tensorflow.random.set_seed tensorflow.executing_eagerly
     tensorflow.inside_function tensorflow.summary.[a-z]* tensorflow.debugging.[a-z]*
+    tensorflow.load_op_library tensorflow.load_library tensorflow.get_logger tensorflow.as_dtype
+    tensorflow.get_static_value tensorflow.get_current_name_scope
 """)(harmless)
 overlay.function("""
     tensorflow.while_loop tensorflow.map_fn tensorflow.scan tensorflow.vectorized_map

@@ -74,7 +74,7 @@ class Timeline:
         if owner not in self._touches:
             keys = [*wholes(owner), *self._weights.optimizers_of(owner)]
             if isinstance(owner, Model):
-                keys += self._weights.families.members(owner)
+                keys += self._weights.families.with_weights(owner)
             found = {event for key in keys for event in self._by_member.get(key, ())}
             self._touches[owner] = sorted(found, key=by_time)
         return self._touches[owner]

@@ -26,7 +26,7 @@ class Weights:
         self._known = [each for run in runs for each in run.all(Optimizer)]
         self._holding: dict[HeapObject, list[HeapObject]] = defaultdict(list)
         for optimizer in self._known:
-            for member in self.families.members(optimizer):
+            for member in self.families.with_weights(optimizer):
                 self._holding[member].append(optimizer)
         self._given = {weight.origin for each in self._known for weight in each.weights}
         self._freezes: dict[HeapObject, list[Freeze]] = defaultdict(list)
@@ -72,7 +72,7 @@ class Weights:
         self._sources.clear()
         self._live.clear()
         self._surely_live.clear()
-        for member in self.families.members(network):
+        for member in self.families.with_weights(network):
             self._holding[member].append(optimizer)
 
     def touches(self, subject: HeapObject, owner: HeapObject) -> bool:
@@ -110,9 +110,14 @@ class Weights:
         if not isinstance(owner, Node):
             return True
         return not hints.suggests_loss(owner.name) and any(
-            isinstance(each, Node) and (each in self._shown or hints.suggests_network(each.name))
+            isinstance(each, Node) and (each in self._shown or self._is_named_as_network(each))
             for each in wholes(owner)
         )
+
+    def _is_named_as_network(self, owner: Node) -> bool:
+        """A `g` that is called may be a generator. One that only has methods may be a graph."""
+        is_vague = owner.name in ("g", "d") and owner not in self._applied_as
+        return hints.suggests_network(owner.name) and not is_vague
 
     def may_be_frozen(self, owner: HeapObject, node: Node) -> bool:
         if not (self._freezes or self._toggles):

@@ -126,7 +126,7 @@ def _retained_by(
     if not run.during(Backward, loop) and _works_out_one_result(facts, loop, behind, saved):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
-    if not is_spent and _may_be_used_unseen(facts, run, store, saved):
+    if not is_spent and _may_be_used_unseen(facts, run, earlier, store, saved):
         return None
     is_recorded = any(has_graph_at(facts, run, each, store) for each in nodes_in(store.value))
     if not (run.all(Backward) or is_recorded) or may_be_reset_between(facts, (run, loop)):
@@ -188,9 +188,11 @@ def _leads_to_spent_graph(
     return leading_to(behind, spent.__contains__).issuperset(values)
 
 
-def _may_be_used_unseen(facts: Facts, run: Execution, store: Access, saved: list[Node]) -> bool:
+def _may_be_used_unseen(
+    facts: Facts, run: Execution, earlier: Access, store: Access, saved: list[Node]
+) -> bool:
     is_handed_on = not _behind_escapes(facts, run).isdisjoint(nodes_in(store.value))
-    is_for_caller = run.is_open and not _is_outdated(facts, run, store, saved)
+    is_for_caller = run.is_open and not _is_outdated(facts, run, earlier, saved)
     return is_for_caller or has_unseen_pass(facts, run) or is_handed_on
 
 
