@@ -37,6 +37,47 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "only an error would keep the last output": (
+        """
+        for x in batches:
+            try:
+                y = net(x)
+            except AttributeError:
+                print("no such layer")
+            step(y.mean())
+        """,
+        "y = net(x)",
+        "y = net(x + y)",
+        "carried-state",
+    ),
+    "each setting computes a new output": (
+        """
+        for x in batches:
+            if kind == "a":
+                y = net(x)
+            elif kind == "b":
+                y = net(-x)
+            if scaled:
+                y = y * y
+            step(y.mean())
+        """,
+        "net(-x)",
+        "net(y)",
+        "carried-state",
+    ),
+    "a buffer is updated through its data": (
+        """
+        average = torch.zeros(2)
+        for x in batches:
+            y = net(x)
+            average.data.mul_(0.9).add_(y.mean(0))
+            average.data += y.mean(0)
+            step(y.mean())
+        """,
+        "average.data +=",
+        "average +=",
+        "graph-accumulation",
+    ),
     "a log's entries are replaced in each call": (
         """
         log = {}

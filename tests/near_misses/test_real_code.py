@@ -386,6 +386,14 @@ IN_A_LOOP = {
         "other(net(x))",
         "net(x)",
     ),
+    "a history of totals is one fault": (
+        "graph-accumulation",
+        "history = []\nfor _ in range(epochs):\n    total = 0\n"
+        + textwrap.indent(f"{LOOP}    loss = net(x).mean()\n{STEP}    total += loss\n", "    ")
+        + "    history.append(total)\n",
+        "+= loss",
+        "+= loss.item()",
+    ),
     "optimizers from a factory": (
         "stale-graph",
         "first_optimizer, last_optimizer = make(net.parameters()), make(other.parameters())\n"

@@ -14,7 +14,8 @@ _SHORT_TRY = 4
 
 
 def happen_together(conditions: Conditions, first: Guard, second: Guard) -> bool:
-    """Conditions such as `step % 5 == 0` are sure to hold at some time."""
+    """A condition such as `step % 5 == 0` is sure to hold at some time. An error is not."""
+    first, second = conditions.without_failures(first), conditions.without_failures(second)
     if not conditions.compatible(first, second):
         return False
     first, second = conditions.whichever_item(first), conditions.whichever_item(second)
@@ -32,7 +33,8 @@ def is_usual_repeat(facts: Facts, first: HeapObject, second: HeapObject) -> bool
     is_tested = is_tested_within(second.site, second.context.frame, loop)
     conditions = facts.conditions
     is_known = all(conditions.whichever_item(e.guard) == e.guard for e in (first, second))
-    return conditions.compatible(first.guard, second.guard) and is_known and not is_tested
+    is_usual = conditions.compatible(first.guard, conditions.without_failures(second.guard))
+    return is_usual and is_known and not is_tested
 
 
 def is_tested_within(site: Site, frame: Frame, loop: Loop) -> bool:

@@ -41,6 +41,8 @@ class Conditions:
         self.periodic: set[int] = set()
         # These stand for "which item?", where the index is unknown.
         self.arbitrary: set[int] = set()
+        # These say that the body of a `try` has raised.
+        self.failures: set[int] = set()
 
     def fresh(self, group: set[int] | None = None) -> Guard:
         """A condition that nothing is known about, filed under one of the groups above."""
@@ -135,8 +137,15 @@ class Conditions:
         """The part of the guard that holds whatever the unknown indices are."""
         return self.negate(self.forget(self.negate(guard), self.arbitrary))
 
+    def without_failures(self, guard: Guard) -> Guard:
+        """The guard, if nothing raises."""
+        return self._eliminate(guard, self.failures, or_holds=False)
+
     def forget(self, guard: Guard, variables: set[int]) -> Guard:
         """The guard, if each of the variables may take whichever value suits it."""
+        return self._eliminate(guard, variables, or_holds=True)
+
+    def _eliminate(self, guard: Guard, variables: set[int], *, or_holds: bool) -> Guard:
         if not variables or guard in (NEVER, ALWAYS):
             return guard
         done: dict[Guard, Guard] = {NEVER: NEVER, ALWAYS: ALWAYS}
@@ -145,7 +154,7 @@ class Conditions:
             if current not in done:
                 variable, no, yes = self._tests[current]
                 if variable in variables:
-                    done[current] = self.either(visit(no), visit(yes))
+                    done[current] = self.either(visit(no), visit(yes) if or_holds else NEVER)
                 else:
                     done[current] = self._test(variable, visit(no), visit(yes))
             return done[current]

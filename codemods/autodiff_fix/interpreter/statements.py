@@ -92,7 +92,7 @@ def _try(machine: Machine, node: ast.Try) -> None:
     failures = []
     if not all(isinstance(each, (ast.Import, ast.ImportFrom)) for each in node.body):
         for handler in node.handlers:
-            fails = conditions.both(succeeds, conditions.fresh())
+            fails = conditions.both(succeeds, conditions.fresh(conditions.failures))
             failures.append((fails, handler))
             succeeds = conditions.without(succeeds, fails)
     machine.guard = conditions.both(start, succeeds)

@@ -143,7 +143,9 @@ def _rebind_changed(machine: Machine, target: Site, old: Node, new: Node) -> Non
         isinstance(target.node, ast.Call) and last_name(target.node).endswith("_") and old.parents
     ):
         target, old = target.child("func").child("value"), old.parents[0][1]
-    if not (is_last and isinstance(target.node, ast.expr)):
+    # Each read of `.data` gives a new tensor, so the graph of a write to it is dropped at once.
+    is_data = getattr(target.node, "attr", "") == "data" and old.origin.op == Op.DATA
+    if not (is_last and isinstance(target.node, ast.expr)) or is_data:
         return
     assignments.rebind(machine, target.node, new, is_noted=True)
     frame = machine.context.frame

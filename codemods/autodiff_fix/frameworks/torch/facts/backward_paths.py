@@ -143,6 +143,8 @@ def _trace(
                         table[parent] = either(table[parent], both(part, guard))
     reach = {node: guard for node, guard in reach.items() if guard != NEVER}
     sure = {n: g for n in reach if (g := conditions.either(in_loss[n], in_network[n])) != NEVER}
+    # A variable that no branch has set anew seems to hold what no branch has computed.
+    sure = {n: g for n, g in sure.items() if not n.saves or conditions.compatible(g, n.guard)}
     weight_owners = {owner for node in reach if (owner := weights.owner_of(node))}
     return Pass(event, run, timeline, reach, sure, weight_owners)
 

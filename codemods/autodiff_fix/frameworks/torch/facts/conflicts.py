@@ -98,6 +98,8 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
                 n for n in nodes if facts.conditions.compatible(first.reach[n], second.reach[n])
             ]
             live = [n for n in nodes if weights.is_live(n) or _is_the_loss(first, n)]
+            if _was_never_computed(facts, second, live):
+                continue
             if live or not all(map(weights.is_data, nodes)):
                 saving = (n for n in live if surely_saves(facts, n))
                 evident = (n for n in saving if weights.has_graph(n) or _is_the_loss(first, n))
@@ -108,6 +110,14 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
         if conflict.certain:
             _prescribe(facts, conflict)
     return found
+
+
+def _was_never_computed(facts: Facts, this: Pass, shared: list[Node]) -> bool:
+    """The pass reaches their networks only under settings that would not have applied them."""
+    applied = [n for n in shared if weights_of(facts).is_source(n) and not n.is_leaf]
+    return bool(applied) and not any(
+        facts.conditions.compatible(this.reach[each], each.guard) for each in applied
+    )
 
 
 def _is_the_loss(first: Pass, node: Node) -> bool:

@@ -170,7 +170,7 @@ def _data(machine: Machine, node: Node, name: str, site: Site) -> Value | None:
 @overlay.write(Node, "data")
 def _set_data(machine: Machine, node: Node, name: str, value: Value, site: Site) -> Value | None:
     if (found := dataflow.subject_of(node)) is None:
-        return None
+        return NONE if isinstance(node, Tensor) else None  # It takes the values, and no graph.
     machine.emit(Overwrite, site, subject=found[0], partial=found[1], noticed=False)
     return NONE
 

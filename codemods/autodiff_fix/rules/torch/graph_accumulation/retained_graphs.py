@@ -39,7 +39,19 @@ class RetainedGraphs:
     cuts: list[Site] | None
 
 
-def retained_graphs_in(facts: Facts) -> Iterator[RetainedGraphs]:
+def retained_graphs_in(facts: Facts) -> list[RetainedGraphs]:
+    """A history of totals is cured with them, and a total of no batches has no `detach`."""
+    found = list(_growing_stores(facts))
+    totals = {e.store.site.statement for e in found if isinstance(e.store, Write) and e.cuts}
+
+    def keeps_a_total(each: RetainedGraphs) -> bool:
+        made = {node.origin.site.statement for node in nodes_in(each.store.value) if node.parents}
+        return bool(made) and made <= totals and each.store.site.statement not in made
+
+    return [each for each in found if not keeps_a_total(each)]
+
+
+def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
     # What reaches a loss only through a rewrapping was still meant for a backward pass.
     roots = (root for each in passes_of(facts) for root in each.roots)
     through = set(
