@@ -37,6 +37,15 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "the data of a packed sequence has its graph": (
+        """
+        for x in batches:
+            step(nn.utils.rnn.pack_padded_sequence(net(x), sizes).data.mean())
+        """,
+        "net(x)",
+        "net(x).data",
+        "cut-graph",
+    ),
     "only an error would keep the last output": (
         """
         for x in batches:
@@ -386,6 +395,39 @@ ON_KERAS = {
         "tf.Variable(e * 0)",
         "tf.square(e)",
         "leaked-tensor",
+    ),
+    "a helper makes variables only under a flag": (
+        """
+        class Coder:
+            def __init__(self, stores):
+                self.stores = bool(stores)
+                if self.stores:
+                    self.table = tf.Variable(1.0)
+        @tf.function
+        def encode(x):
+            Coder(False)
+            return x
+        encode(x)
+        """,
+        "Coder(False)",
+        "Coder(True)",
+        "variable-in-function",
+    ),
+    "a traced step sets the flag that it needs": (
+        """
+        @tf.function
+        def step(x):
+            net.trainable = True
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean(net(x))
+            return tape.gradient(loss, net.trainable_variables)
+        for x in batches:
+            step(x)
+            net.trainable = False
+        """,
+        "net.trainable = True",
+        "pass",
+        "frozen-attribute",
     ),
     "MSE is a function": (
         """

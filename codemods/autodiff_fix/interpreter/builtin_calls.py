@@ -62,6 +62,8 @@ def call(machine: Machine, name: str, given: Call) -> Value:
         return Const(len(first.entries))
     if name == "len" and isinstance(first, Instance) and "__len__" in first.of.members:
         return calls.call_method(machine, first, "__len__", Call(site))
+    if name == "bool" and isinstance(first, Const):
+        return Const(bool(first.value))
     if name in _DESCRIBES:
         return dataflow.derive(machine, site, name, given.values, Number, cut=Cut.DISCRETE)
     if name in ("sum", "abs", "pow", "min", "max"):

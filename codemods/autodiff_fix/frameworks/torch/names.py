@@ -63,10 +63,10 @@ VOCABULARY = Vocabulary(
         Suspect("forward", r"nn\.(?:Linear|Conv\dd)\([^\n]*\)\(\w"),
     ),
 )
-# These spell `backward` too, and keep their graphs by other rules.
+# With these, `backward` is their own or the project's, and keeps its graph by other rules.
 OTHER_AUTODIFF = re.compile(
     r"^\s*(?:import|from)\s+(?:mxnet|chainer|paddle|mindspore|jittor|megengine|oneflow|tinygrad|"
-    r"nnabla|dynet|micrograd|caffe|cntk|singa)\b",
+    r"nnabla|dynet|micrograd|caffe|cntk|singa|tensorflow)\b",
     re.MULTILINE,
 )
 MODEL_BASES = words("Module Sequential ModuleList")

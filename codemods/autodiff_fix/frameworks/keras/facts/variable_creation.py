@@ -91,6 +91,8 @@ def made_each_trace(facts: Facts) -> Iterator[MadeEachTrace]:
                     and isinstance(frame.receiver, HeapObject)
                 ):
                     site, made = frame.call, frame.receiver
+            if not facts.conditions.implies(made.guard, creation.guard):
+                continue  # Only some settings of that class make a variable.
             is_guarded = any(is_conditional(site_in(creation, frame)) for frame in frames)
             if not (is_guarded and _is_kept(facts, run, made, trace)):
                 yield MadeEachTrace(run, made, site, creation, trace)

@@ -206,6 +206,8 @@ def _trainable_switches(facts: Facts, run: Execution) -> Iterator[CapturedValue]
         trace = node.context.trace
         if node.op != Op.WEIGHTS or not trace or trace.implicit or not node.weight_owner:
             continue
+        if any(e.name == "trainable" for e in run.between(Write, trace.started, node.time)):
+            continue  # The function sets the flag that it wants.
         key = graph_key(facts, trace), node.site, node.weight_owner
         first = first_lists.setdefault(key, node)
         earlier = [

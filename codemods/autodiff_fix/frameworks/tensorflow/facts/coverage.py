@@ -78,9 +78,18 @@ def gaps_in(facts: Facts) -> dict[GradientCall, Gap]:
             is_expected = query.context.expected_error or argument(
                 query.site.node, None, "unconnected_gradients"
             )
-            if not is_expected and (gap := _gap(facts, history, query)):
+            if is_expected or _is_superseded(history, query):
+                continue
+            if gap := _gap(facts, history, query):
                 found[query] = gap
     return found
+
+
+def _is_superseded(history: TapeHistory, query: GradientCall) -> bool:
+    """A later tape of the same statement has the target. Lost conditions made this one a choice."""
+    tapes = {tape for _, node in query.targets for tape in node.origin.context.tapes}
+    own = history.tape
+    return own not in tapes and any(e.site == own.site and e.time > own.time for e in tapes)
 
 
 def _gap(facts: Facts, history: TapeHistory, query: GradientCall) -> Gap | None:

@@ -162,6 +162,8 @@ def _unbound_method(machine: Machine, callee: External, given: Call) -> Value:
 def _data(machine: Machine, node: Node, name: str, site: Site) -> Value | None:
     if not has_history(node):
         return None
+    if node.origin.op.startswith("<pack_"):  # A packed sequence's field, with its graph.
+        return dataflow.derive(machine, site, "identity", [node], Tensor)
     data = dataflow.derive(machine, site, Op.DATA, [node], Tensor, cut=Cut.DETACH)
     data.whole = node.origin
     return data

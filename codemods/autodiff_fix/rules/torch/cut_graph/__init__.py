@@ -54,7 +54,7 @@ from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
 )
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import NeverZeroed, never_zeroed_in
 from autodiff_fix.rules.torch.cut_graph.rewrapped_result import rewrapped_results_in
-from autodiff_fix.rules.torch.cut_graph.zeroing import zeroing_fix
+from autodiff_fix.rules.torch.cut_graph.zeroing import is_in_closure, zeroing_fix
 from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
 
 
@@ -164,7 +164,9 @@ def _never_zeroed(facts: Facts, fault: NeverZeroed) -> Fault:
         why="a backward pass adds to `.grad`, and nothing clears it between the steps.",
         label="steps with the growing sum",
         notes=tuple(notes),
-        advice="zero the gradients once for each step, right after it",
+        advice="zero the gradients at the start of the closure"
+        if is_in_closure(fault)
+        else "zero the gradients once for each step, right after it",
         repairs=[partial(zeroing_fix, facts, fault)],
         reference=Reference.FRESH_GRADIENTS,
     )

@@ -39,6 +39,8 @@ def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix:
     subject = stepped_by(step)
     if isinstance(step, Overwrite) and not isinstance(subject, Model):
         raise Declined("the weights are not those of one model")
+    if is_in_closure(fault):
+        return _closure_fix(facts, fault)
     path, passing = path_to(subject, step.context.frame), fault.backward.event.context
     is_repeated = any(passing.iteration_of(each.loop) is None for each in step.context.iterations)
     if path is None or is_repeated or not isinstance(step.site.statement.node, ast.Expr):
@@ -49,6 +51,26 @@ def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix:
     change = Insert(Side.AFTER, anchor.span, f"{path}.zero_grad()")
     safety = Safety.SAFE if _has_one_place(facts, fault, anchor) else Safety.UNSAFE
     return Fix("zero the gradients after each step", safety, (change,), changes_results=True)
+
+
+def is_in_closure(fault: NeverZeroed) -> bool:
+    return any(each.call == fault.step.site for each in fault.backward.event.context.frame.stack())
+
+
+def _closure_fix(facts: Facts, fault: NeverZeroed) -> Fix:
+    """A step may call its closure many times, and each call must start from zero."""
+    backward, step = fault.backward.event, fault.step
+    frame, statement = backward.context.frame, backward.site.statement
+    path = path_to(stepped_by(step), frame)
+    during = fault.backward.run.between(Backward, frame.started, frame.ended + 1)
+    is_only_pass = all(each.site == backward.site for each in during)
+    is_plain = frame.call == step.site and statement.parent == statement.scope
+    if path is None or not (is_plain and is_only_pass):
+        raise Declined("there is no one statement in the closure before which to zero them")
+    change = Insert(Side.BEFORE, statement.span, f"{path}.zero_grad()")
+    is_sure = _has_one_place(facts, fault, step.site.statement)
+    safety = Safety.SAFE if is_sure else Safety.UNSAFE
+    return Fix("zero the gradients in the closure", safety, (change,), changes_results=True)
 
 
 def _anchor(fault: NeverZeroed) -> Site:

@@ -6,6 +6,7 @@ import inspect
 import sys
 from contextlib import ExitStack
 from functools import cached_property
+from itertools import count
 from typing import Any
 
 import torch
@@ -50,6 +51,7 @@ class Pass:
 class Listener:
     def before_pass(self, backward: Pass) -> None: ...
     def before_step(self, parameters: list[Any]) -> None: ...
+    def before_reevaluation(self, parameters: list[Any]) -> None: ...
     def after_step(self, parameters: list[Any]) -> None: ...
     def before_zeroing(self, parameters: list[Any]) -> None: ...
 
@@ -128,10 +130,20 @@ class Observer:
         original(optimizer, *args, **kwargs)
         self._held.update((id(parameter), parameter) for parameter in _parameters(optimizer))
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
         with unobserved():
             for listener in self.listeners:
                 listener.before_step(_parameters(optimizer))
+        if not isinstance(optimizer, torch.optim.LBFGS):
+            return args, kwargs
+        closure, calls = kwargs.get("closure", args[-1]), count()
+
+        def evaluate() -> Any:
+            for listener in self.listeners if next(calls) else ():
+                listener.before_reevaluation(_parameters(optimizer))
+            return closure()
+
+        return args[:1], {"closure": evaluate}
 
     def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
         # Gradients are read after the step, since a closure computes them during it.

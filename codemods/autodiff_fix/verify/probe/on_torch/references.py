@@ -163,5 +163,8 @@ class FreshGradients(Listener):
             if id(parameter) in self._wiped:
                 parameter.grad = self._wiped.pop(id(parameter))
 
+    def before_reevaluation(self, parameters: list[Any]) -> None:
+        self._stepped += parameters
+
     def after_step(self, parameters: list[Any]) -> None:
         self._stepped += parameters
