@@ -37,6 +37,57 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "one call of a helper hands its total to a solver": (
+        """
+        import solvers
+        def distance():
+            total = 0
+            for x in batches:
+                total += net(x).pow(2).mean()
+            return total
+        step(net(first).mean())
+        product = solvers.hessian_vector_product(distance(), net.parameters())
+        print(distance() < limit)
+        """,
+        "hessian_vector_product(distance(), ",
+        "hessian_vector_product(",
+        "graph-accumulation",
+    ),
+    "a proximal term holds a copy of an unknown model fixed": (
+        """
+        import copy
+        def pull(model, optimizer):
+            copy_model = copy.deepcopy(model)
+            pairs = zip(model.parameters(), copy_model.parameters())
+            loss = sum(torch.norm(w - start.detach()) for w, start in pairs)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        """,
+        "optimizer.zero_grad()",
+        "loss.backward()",
+        "second-backward",
+    ),
+    "an unseen function gives two losses": (
+        """
+        first, second = make_losses()(net(x), x)
+        first.backward()
+        second.backward()
+        """,
+        "second.backward()",
+        "first.backward()",
+        "second-backward",
+    ),
+    "a dict is given an attribute": (
+        """
+        parts = {"a": net(x)}
+        parts.grad = None
+        step(sum(each.mean() for each in parts.values()))
+        """,
+        "each.mean()",
+        "each.detach().mean()",
+        "cut-graph",
+    ),
     "the data of a packed sequence has its graph": (
         """
         for x in batches:
@@ -428,6 +479,18 @@ ON_KERAS = {
         "net.trainable = True",
         "pass",
         "frozen-attribute",
+    ),
+    "another kind of model predicts": (
+        """
+        def slope(model: GaussianProcess, x):
+            with tf.GradientTape() as tape:
+                tape.watch(x)
+                y = model.predict(x)
+            return tape.gradient(y, x)
+        """,
+        "GaussianProcess",
+        "keras.Model",
+        "tape-scope",
     ),
     "MSE is a function": (
         """

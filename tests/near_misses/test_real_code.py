@@ -394,6 +394,13 @@ IN_A_LOOP = {
         "+= loss",
         "+= loss.item()",
     ),
+    "only one setting's branch zeroes": (
+        "cut-graph",
+        f"{LOOP}    if mixture:\n        net(-x).sum().backward()\n    else:\n"
+        "        net.zero_grad()\n        net(x).sum().backward()\n    opt.step()\n",
+        "if mixture:",
+        "if x.is_labelled:",
+    ),
     "optimizers from a factory": (
         "stale-graph",
         "first_optimizer, last_optimizer = make(net.parameters()), make(other.parameters())\n"

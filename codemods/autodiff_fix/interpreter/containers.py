@@ -332,7 +332,8 @@ def _look_up(
 
 
 def _pairs_of(machine: Machine, table: Table, site: Site) -> Items:
-    pairs = [(table.keys[cell], machine.narrow(value)) for cell, value in table.cells.items()]
+    # Its other cells are attributes, which a subclass of `dict` allows.
+    pairs = [(table.keys[c], machine.narrow(v)) for c, v in table.cells.items() if c in table.keys]
     entries: list[Guarded] = [(ALWAYS, machine.items(site, pair)) for pair in pairs]
     entries += [(g, machine.items(site, [machine.unknown(site), v])) for g, v in table.others]
     return machine.make(Items, site, entries=tuple(entries), exact=not table.others)

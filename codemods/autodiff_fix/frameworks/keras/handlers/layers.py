@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -257,6 +258,9 @@ def _predict(machine: Machine, model: HeapObject, name: str, given: Call) -> Val
     if isinstance(model, Model) and model.framework != KERAS:
         return None
     site, subject = given.site, object_behind(model)
+    declared = getattr(subject.site.node, "annotation", None)
+    if declared and not KERAS_BASES.intersection(re.findall(r"\w+", ast.unparse(declared))):
+        return None  # Many kinds of model have a `predict`.
     machine.record(Build, site, subject=subject)
     return dataflow.derive(
         machine, site, name, given.values, Array, cut=Cut.PREDICT, weight_owner=subject

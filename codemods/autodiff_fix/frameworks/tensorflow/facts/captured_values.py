@@ -113,7 +113,7 @@ def _captured_reads(facts: Facts, run: Execution) -> Iterator[Read]:
 
 
 def _affects_graph(read: Site) -> bool:
-    """A counter of traces, or a value that is only printed, is part of no graph."""
+    """A counter of traces, or a value that is only printed or names something, is in no graph."""
     statement = read.statement.node
     if isinstance(statement, ast.AugAssign) and statement.target is read.node:
         return False
@@ -124,7 +124,9 @@ def _affects_graph(read: Site) -> bool:
     is_logged = isinstance(statement, ast.Expr) and hints.suggests_logging(
         last_name(statement.value)
     )
-    return not is_logged and not isinstance(statement, ast.Assert)
+    user = read.parent.node
+    is_text = isinstance(user, ast.FormattedValue) or last_name(user) in ("format", "str")
+    return not (is_logged or is_text or isinstance(statement, ast.Assert))
 
 
 def captured_by(facts: Facts, traced: Traced) -> list[CapturedValue]:

@@ -101,7 +101,8 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
             if _was_never_computed(facts, second, live):
                 continue
             if live or not all(map(weights.is_data, nodes)):
-                saving = (n for n in live if surely_saves(facts, n))
+                apart = _given_to_several_losses(first, second, nodes)
+                saving = (n for n in live if n not in apart and surely_saves(facts, n))
                 evident = (n for n in saving if weights.has_graph(n) or _is_the_loss(first, n))
                 certain = any(_is_certain(facts, first, second, node) for node in evident)
                 loop = loop_between(first.event, second.event)
@@ -110,6 +111,12 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
         if conflict.certain:
             _prescribe(facts, conflict)
     return found
+
+
+def _given_to_several_losses(first: Pass, second: Pass, shared: list[Node]) -> set[Node]:
+    """An unseen function that returns both losses may use an argument for one, or for neither."""
+    makers = (n for n in shared if hints.suggests_loss(n.name) and _may_branch(first, second, n))
+    return set(upstream(makers, is_uncut))
 
 
 def _was_never_computed(facts: Facts, this: Pass, shared: list[Node]) -> bool:

@@ -152,6 +152,8 @@ def _ever_fed(facts: Facts) -> set[HeapObject]:
 
 def _may_hide_weights(facts: Facts, node: Node) -> bool:
     """Whether an unknown value may come from the trained weights in ways out of sight."""
+    if node.op == Op.WEIGHT and node.weight_owner and is_unknown(node.weight_owner):
+        return True  # Which optimizer holds an unknown model is only a guess.
     if node.op != Op.CALL or node.cut or not node.doubtful:
         return False
     return not (node.weight_owner and weights_of(facts).optimizers_of(node.weight_owner))

@@ -94,6 +94,11 @@ def _between(
     feeding = [each for each in passes if not trained.isdisjoint(each.weight_owners)]
     own, unknown = (zeros_by_optimizer(facts, run).get(key, []) for key in (subject, None))
     inside = [z for some in (own, unknown) for z in between(some, loop.started, loop.ended + 1)]
+    # A zeroing that a setting keeps to one branch does nothing for the pass of the other.
+    guards = [each.guard for each in inside]
+    apart = [p for p in feeding if not any(conditions.compatible(p.event.guard, g) for g in guards)]
+    if apart and inside:
+        feeding, inside, own, unknown = apart, [], [], []
     if not feeding:
         # Where nothing at all is zeroed, it does not matter which weights the pass reaches.
         is_hidden = weights.is_open(subject) or any(map(_hides_weights, passes))

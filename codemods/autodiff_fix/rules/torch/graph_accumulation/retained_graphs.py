@@ -14,6 +14,7 @@ from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import (
     is_uncut,
     leading_to,
+    terms,
     upstream,
 )
 from autodiff_fix.execution.runs import Execution, between
@@ -81,12 +82,21 @@ def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
             earlier = previous.get(store)
             if earlier and (retained := _retained_by(facts, run, earlier, store)):
                 found.append(retained)
-        if found:
+        if found and not any(_may_serve_unseen_pass(facts, *each) for each in stores):
             cuts = [site for each in found for site in each.cuts or ()]
             is_whole = not is_needed and all(each.cuts for each in found)
             yield RetainedGraphs(
                 found[0].store, found[0].loop, list(dict.fromkeys(cuts)) if is_whole else None
             )
+
+
+def _may_serve_unseen_pass(facts: Facts, run: Execution, store: Access) -> bool:
+    """One call of a helper may only log its total, while another hands it on with its graph."""
+    handed_on = _behind_escapes(facts, run).intersection(nodes_in(store.value))
+    is_live, through = weights_of(facts).is_live, passes_through(facts)
+    parts = list(filter(is_live, terms(handed_on, is_live)))
+    passes = (each for node in parts for each in through.get(node, ()))
+    return bool(parts) and not any(each.event.retains is False for each in passes)
 
 
 def _is_needed_once(facts: Facts, stores: list[tuple[Execution, Access]]) -> bool:
