@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterable, Iterator
 
@@ -24,8 +23,7 @@ def names_bound(changes: Iterable[Change], project: Project) -> Iterator[str]:
             continue
         old = document.text(span.start, span.end) if isinstance(change, Replace) else ""
         for name in _names_in(_new_code(change), old):
-            scope = document.find(span, ast.stmt, ast.expr).scope
-            yield f"{span.path}:{getattr(scope.node, 'lineno', 0)}:{name}"
+            yield f"{span.path}:{document.function_around(span)}:{name}"
 
 
 def _new_code(change: Change) -> str:

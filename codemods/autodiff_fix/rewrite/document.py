@@ -8,6 +8,7 @@ from dataclasses import fields
 from functools import cached_property, lru_cache
 
 from autodiff_fix.changes import Change, Edit, Position, Span
+from autodiff_fix.sources.ast_queries import Definition
 from autodiff_fix.sources.sites import File, Site
 from autodiff_fix.sources.source import Source
 
@@ -37,6 +38,19 @@ class Document:
             if isinstance(node, kinds) and (site := Site(self.file, node)).span == span:
                 return site
         raise CannotRewrite(f"the code on line {self.line(span)} is not what the rule saw")
+
+    @cached_property
+    def _function_by_line(self) -> dict[int, int]:
+        functions = (each for each in ast.walk(self.file.tree) if isinstance(each, Definition))
+        return {
+            line: each.lineno
+            for each in functions  # Outer ones come first.
+            for line in range(each.body[0].lineno, (each.end_lineno or 0) + 1)
+        }
+
+    def function_around(self, span: Span) -> int:
+        """The line of the innermost function whose body has its start, or 0."""
+        return self._function_by_line.get(span.line, 0)
 
     def line(self, span: Span) -> int:
         """For a message."""
