@@ -11,7 +11,8 @@ These programs mostly run, and learn nothing or the wrong thing:
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
 - `zero_grad()` stands between the backward pass and its step.
-- The gradients are never zeroed between steps, so each step applies all earlier batches again.
+- The gradients are never zeroed between steps, or in a step's closure, so each step applies all
+  earlier batches again.
 - Gradients are to add up over several batches, and are zeroed for each of them.
 
 ```diff
