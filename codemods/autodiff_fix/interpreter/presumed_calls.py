@@ -48,7 +48,7 @@ def forget_settings(machine: Machine, made: Instance) -> None:
     """What other methods assign may hold anything by the time that a method is called."""
     for name in sorted({e for cls in made.of.lineage for e in assigned_later(cls.file, cls.node)}):
         value = made.cells.get(name)
-        if isinstance(value, Const) and _is_counter(made, name, value):
+        if isinstance(value, Const) and type(value.value) is int and _is_counter(made, name):
             machine.store(made, name, machine.number(made.site), made.site)
         elif isinstance(value, Const):
             unknown = attributes.unknown_part(machine, made, name, made.site)
@@ -59,10 +59,10 @@ def forget_settings(machine: Machine, made: Instance) -> None:
             machine.change(value, "others", (*value.others, (ALWAYS, machine.unknown(made.site))))
 
 
-def _is_counter(made: Instance, name: str, value: Const) -> bool:
+def _is_counter(made: Instance, name: str) -> bool:
     text = "".join(cls.file.lines_of(cls.node) for cls in made.of.lineage)
     assigned = re.findall(rf"self\.{name}\s*[-+*/]?=(?!=)\s*(.*)", text)
-    return type(value.value) is int and all(each.strip().isdigit() for each in assigned)
+    return all(each.strip().isdigit() for each in assigned)
 
 
 def assigned_later(file: File, cls: ast.ClassDef) -> set[str]:

@@ -6,7 +6,8 @@ from autodiff_fix.index.vocabulary import Suspect, Trigger, Vocabulary, words
 
 KERAS = "keras"
 # The body of a method, up to the next one.
-_IN_CALL = r"def call\((?:(?!\n *def )[\s\S])*?"
+_IN_BODY = r"\((?:(?!\n *def )[\s\S])*?"
+_IN_CALL = "def call" + _IN_BODY
 VOCABULARY = Vocabulary(
     triggers=(
         Trigger("fit", beside=("compile",), is_called=True),
@@ -29,7 +30,7 @@ VOCABULARY = Vocabulary(
         Suspect(
             "call", _IN_CALL + r"\b(?:Dense|Conv\dD|BatchNormalization|[Vv]ariable|add_weight)\("
         ),
-        Suspect("update_state", r"def update_state\((?:(?!\n *def )[\s\S])*?self\.\w+ \+?= "),
+        Suspect("update_state", rf"def update_state{_IN_BODY}self\.\w+ \+?= "),
         # A layer is made and applied at once.
         Suspect("call", r"[ .][A-Z]\w+\([^\n]*\)\(\w"),
     ),

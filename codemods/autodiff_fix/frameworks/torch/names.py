@@ -69,6 +69,7 @@ OTHER_AUTODIFF = re.compile(
     r"nnabla|dynet|micrograd|caffe|cntk|singa|tensorflow)\b",
     re.MULTILINE,
 )
+FORWARD_METHODS = words("forward __call__")
 MODEL_BASES = words("Module Sequential ModuleList")
 
 LAYERS_WITH_WEIGHTS = (

@@ -16,6 +16,7 @@ from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.scalars import may_be_number
+from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.sources.ast_queries import is_written
 from autodiff_fix.sources.sites import Site
 
@@ -90,7 +91,7 @@ def _can_detach(facts: Facts, question: tuple[Site, Callable[[Node], bool]]) -> 
     if not all(is_one_tensor(facts, node) and is_spare(node) for node in results):
         return False
     scope = site.scope
-    if getattr(scope.node, "name", "") in ("forward", "__call__"):
+    if getattr(scope.node, "name", "") in FORWARD_METHODS:
         return False
     runs_pass = any(
         frame.function and frame.function.node is scope.node

@@ -89,9 +89,11 @@ class Weights:
         """Of an owner that it is known for: whether it surely has all the weights."""
         if not isinstance(optimizer, Optimizer):
             return optimizer not in self.loose
+        if optimizer.exact:
+            return True
         conditions = self._facts.conditions
         exists = conditions.both(optimizer.guard, owner.guard)
-        return optimizer.exact or any(
+        return any(
             conditions.implies(exists, guard) and self.families.covers(model, owner)
             for guard, model in optimizer.models
         )

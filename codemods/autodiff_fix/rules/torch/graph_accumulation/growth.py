@@ -21,10 +21,10 @@ from autodiff_fix.frameworks.torch.events import Backward, GradientRead
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
+from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name
 
-_FORWARD = ("forward", "__call__")
 _JOINS = ("cat", "set_item")
 # These take a number as well as a tensor.
 _ARITHMETIC = (Op.USE, Op.MERGE, "add", "sub", "mul", "div")
@@ -113,4 +113,4 @@ def is_in_model(frame: Frame) -> bool:
 
 
 def is_forward_pass(frame: Frame) -> bool:
-    return frame.function is not None and frame.function.name in _FORWARD
+    return frame.function is not None and frame.function.name in FORWARD_METHODS

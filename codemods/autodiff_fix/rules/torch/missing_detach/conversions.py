@@ -16,6 +16,7 @@ from autodiff_fix.frameworks.torch.facts.recorded import (
     is_always_given,
     may_be_without_grad,
 )
+from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.index.vocabulary import words
 from autodiff_fix.sources.ast_queries import last_name
 
@@ -115,7 +116,7 @@ def _may_know_better(facts: Facts, run: Execution, event: HeapObject) -> bool:
     for frame in event.context.frame.stack():
         is_model = getattr(frame.receiver, "is_network", False)
         if frame.function and not conditions.implies(frame.scope.guard, when):
-            is_forward = frame.function.name in ("forward", "__call__")
+            is_forward = frame.function.name in FORWARD_METHODS
             if (is_model and is_forward) or not _runs_a_pass(site.scope.node):
                 return True
         if not conditions.implies(frame.scope.guard, event.guard) and _ASKS_FIRST.search(

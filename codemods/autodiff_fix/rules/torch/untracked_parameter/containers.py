@@ -27,7 +27,7 @@ from autodiff_fix.frameworks.common.objects import Layer
 from autodiff_fix.frameworks.torch.events import Held
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner
-from autodiff_fix.frameworks.torch.names import TORCH
+from autodiff_fix.frameworks.torch.names import FORWARD_METHODS, TORCH
 from autodiff_fix.sources.sites import Site
 
 _REGISTERS = re.compile(
@@ -36,7 +36,6 @@ _REGISTERS = re.compile(
 )
 # Libraries keep their layers under the name that PyTorch does.
 _LAYER_OF_A_LIBRARY = re.compile(r"\.nn\.(?:\w+\.)*[A-Z]\w*$")
-_APPLIES = ("forward", "__call__")
 _FILLS = ("append", "extend", "insert")
 _REPLACES_TRACKING = ("parameters", "named_parameters", "__setattr__")
 
@@ -145,7 +144,7 @@ def _reached_otherwise(facts: Facts) -> set[Value]:
                     found.update(_inside(value) if isinstance(value, Layer) else ())
         for escape in run.all(Escape):
             # A module whose own `forward` was skipped has only been applied.
-            given = escape.values[escape.callee in _APPLIES :]
+            given = escape.values[escape.callee in FORWARD_METHODS :]
             found.update(identity(e) for value in given for e in (value, *contents(value)))
         found.update(each.tensor.origin for each in run.all(Held))
     return found
