@@ -9,6 +9,8 @@ STEPS_PER_LINE = 10
 MODELS_FACTOR = 3
 # For a model that is run alone. Each of its parts gets a run too, if it looks suspect.
 STEPS_PER_PRESUMED_RUN = 4_000
+# Of the budget, for the top level of an imported module that cannot lead to autodiff.
+STEPS_PER_IMPORT = 4_000
 # Past these multiples of it, loops over unknown items have one iteration, then no call is
 # followed, and then every loop has one iteration.
 ONE_ITERATION_FACTOR = 4

@@ -25,6 +25,7 @@ class Callers:
     def __init__(self, project: Project, imports: Imports) -> None:
         self._project, self._imports = project, imports
         self._by_imported_word: dict[Path, dict[str, list[Path]]] = {}
+        self._by_word: dict[tuple[Path, str], list[Path]] = {}
         self._importers: dict[Path, dict[Path, list[Path]]] = {}
 
     def of(self, module: Path, names: Iterable[str]) -> list[Path]:
@@ -54,12 +55,18 @@ class Callers:
         found.update(self._imports.imported_first([*found, *loading], lambda path: True))
         return self._naming(found - {module}, names)
 
-    def files_with(self, module: Path, words: Iterable[str]) -> list[Path]:
-        """The files around the module, imported or not, whose bytes hold all the words."""
-        spelled = [each.encode() for each in words]
-        paths = self._project.files(self._imports.audience_of(self._imports.top_of(module)))
-        texts = ((path, self._project.data(path) or b"") for path in sorted(paths))
-        return [path for path, text in texts if all(each in text for each in spelled)]
+    def files_with(self, module: Path, words: Sequence[str]) -> list[Path]:
+        """The files around the module, imported or not, whose bytes hold all the words.
+
+        The folder is read once for each first word, so that should be one that recurs.
+        """
+        folder = self._imports.audience_of(self._imports.top_of(module))
+        if (key := (folder, words[0])) not in self._by_word:
+            self._by_word[key] = self._naming(self._project.files(folder), words[:1])
+        paths = self._by_word[key]
+        for word in words[1:]:
+            paths = self._naming(paths, [word])
+        return paths
 
     def _naming(self, paths: Iterable[Path], names: Iterable[str]) -> list[Path]:
         spelled = [name.encode() for name in names]

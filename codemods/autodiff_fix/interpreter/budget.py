@@ -35,6 +35,16 @@ class Budget:
             self._steps_in_models += self.steps - start
             self._in_model_since = None
 
+    @contextmanager
+    def in_import(self, *, is_cold: bool) -> Iterator[None]:
+        """The top level of a module that cannot lead to autodiff gets only a part of the budget."""
+        withheld = max(0, self.allowed - self.steps - limits.STEPS_PER_IMPORT) if is_cold else 0
+        self.allowed -= withheld
+        try:
+            yield
+        finally:
+            self.allowed += withheld
+
     def _steps_that_count(self) -> int:
         since = self._in_model_since
         if since is None or self.steps > limits.MODELS_FACTOR * self.allowed:

@@ -92,16 +92,19 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
     classes = [e for e in classes if any(suspect.is_in(file.lines_of(e)) for suspect in suspects)]
     if not classes:
         return runs
-    # In a module that others import, a main block that trains nothing is only a trial run.
-    is_program = not _may_be_imported(machine.index, file)
-    telling = (e for e in real if (is_program and not e.is_open) or e.marked(Differentiation))
-    used = {frame.function.node for run in telling for frame in run.frames if frame.function}
+    trained = _functions_in(each for each in real if each.marked(Differentiation))
+    run_whole = _functions_in(each for each in real if not each.is_open)
     methods = {each.method for each in suspects}
     machine.script, frame = file, Frame(file)
     frame.scope = machine.modules[file.path]
     for node in classes:
         own = [e for e in node.body if isinstance(e, Definition) and e.name in methods]
-        if any(e in used or _is_used_as_a_function(machine, file, node.name, e.name) for e in own):
+        # In a module that others import, a main block that trains nothing is only a trial run.
+        if not trained.isdisjoint(own) or (
+            not run_whole.isdisjoint(own) and not _may_be_imported(machine.index, file)
+        ):
+            continue
+        if any(_is_used_as_a_function(machine, file, node.name, each.name) for each in own):
             continue
         site = Site(file, node)
         with machine.within(Context(frame)), machine.undone_afterwards():
@@ -116,6 +119,10 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
     return runs
 
 
+def _functions_in(runs: Iterable[Execution]) -> set[ast.AST]:
+    return {frame.function.node for run in runs for frame in run.frames if frame.function}
+
+
 def _may_be_imported(index: ProjectIndex, file: File) -> bool:
     naming = index.files_with(file.path, f"{file.path.stem} import")
     return any(each != str(file.path) for each in naming)
@@ -125,7 +132,7 @@ def _is_used_as_a_function(machine: Machine, file: File, name: str, method: str)
     """After `Block(...).call(x)` the object is dropped, and nothing trains it."""
     index = machine.index
     use = re.compile(rf"(?<!super\()\b{name}\(.*\)\.{method}\(".encode())
-    paths = {str(file.path), *index.files_with(file.path, f"{name}(", f").{method}(")}
+    paths = {str(file.path), *index.files_with(file.path, f").{method}(", f"{name}(")}
     return any(use.search(index.data(Path(each)) or b"") for each in sorted(paths))
 
 

@@ -152,7 +152,8 @@ def scope_of(machine: Machine, module: ModuleRef, site: Site) -> Scope | None:
         # What an import does is no part of the run that first needs it.
         state = machine.run, machine.guard, machine.trail, machine.activity
         machine.run, machine.guard, machine.trail = Execution(), ALWAYS, None
-        run_module(machine, file, path.stem)
+        with machine.budget.in_import(is_cold=not machine.index.passes_filter(path)):
+            run_module(machine, file, path.stem)
         machine.imported[path] = machine.run
         machine.run, machine.guard, machine.trail, machine.activity = state
     return machine.modules[path]
