@@ -37,6 +37,44 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "a backward hook has a cache made anew": (
+        """
+        class Filter(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.scale, self.is_stale = nn.Parameter(torch.ones(2)), True
+                self.register_full_backward_hook(self.expire)
+            def expire(self, module, inward, outward):
+                module.is_stale = True
+            def forward(self, x):
+                if self.is_stale:
+                    self.kernel, self.is_stale = self.scale.exp(), False
+                return x * self.kernel
+        model = Filter()
+        model(first).sum().backward()
+        model(second).sum().backward()
+        """,
+        "self.register_full_backward_hook(self.expire)",
+        "",
+        "second-backward",
+    ),
+    "the list of one of two policies is emptied": (
+        """
+        class Policy(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.net, self.saved = net, []
+        policy = Policy() if is_wide else Policy()
+        for episode in episodes:
+            for x in episode:
+                policy.saved.append(policy.net(x))
+            step(torch.cat(policy.saved).sum())
+            del policy.saved[:]
+        """,
+        "del policy.saved[:]",
+        "",
+        "carried-state",
+    ),
     "one call of a helper hands its total to a solver": (
         """
         import solvers

@@ -128,18 +128,27 @@ def delete(machine: Machine, node: ast.Delete) -> None:
         site = machine.site(target)
         if isinstance(target, (ast.Tuple, ast.List)):
             pending.extend(target.elts)
-            continue
-        if isinstance(target, ast.Subscript):
-            whole = expressions.evaluate(machine, target.value)
-            if isinstance(whole, Items):
-                containers.remove(machine, whole, site, everything=ast.unparse(target.slice) == ":")
-            continue
-        owner: Value = machine.context.scope
-        if isinstance(target, ast.Attribute):
-            owner = identity(expressions.evaluate(machine, target.value))
-            if attributes.write_by_overlay(machine, owner, target.attr, NONE, site):
-                continue
-        value = expressions.evaluate(machine, target)
-        if isinstance(owner, HeapObject):
-            machine.access(Delete, site, owner, last_name(target), value)
-            machine.store(owner, last_name(target), NONE, site)
+        elif isinstance(target, (ast.Subscript, ast.Attribute)):
+            owner = expressions.evaluate(machine, target.value)
+            machine.fork(owner, site, partial(_delete_from, machine, target))
+        else:
+            _delete_from(machine, target, machine.context.scope)
+
+
+def _delete_from(machine: Machine, target: ast.expr, owner: Value) -> Value:
+    site, name = machine.site(target), last_name(target)
+    if isinstance(target, ast.Subscript):
+        if isinstance(owner, Items):
+            is_all = ast.unparse(target.slice) in (":", "0:")
+            containers.remove(machine, owner, site, everything=is_all)
+        return NONE
+    owner = identity(owner)
+    if isinstance(target, ast.Attribute) and attributes.write_by_overlay(
+        machine, owner, name, NONE, site
+    ):
+        return NONE
+    value = expressions.evaluate(machine, target)
+    if isinstance(owner, HeapObject):
+        machine.access(Delete, site, owner, name, value)
+        machine.store(owner, name, NONE, site)
+    return NONE

@@ -119,6 +119,8 @@ class Machine:
         # Switches that a program throws for all that follows.
         self.runs_eagerly = False
         self.grad_is_off = False
+        # Each with the condition under which it was registered, and its model.
+        self.backward_hooks: tuple[tuple[Guard, Value, Value], ...] = ()
         self.files: dict[Path, File | None] = {}
         self.modules: dict[Path, Scope] = {}
         self.imported: dict[Path, Execution] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from dataclasses import replace
+from functools import partial
 
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.context import Context
@@ -13,13 +14,16 @@ from autodiff_fix.execution.values import (
     Const,
     Cut,
     External,
+    Function,
     Mode,
+    Model,
     Node,
     Op,
     Tensor,
     Unknown,
     Value,
     flag,
+    function_in,
     nodes_in,
 )
 from autodiff_fix.frameworks.common import hints
@@ -192,7 +196,7 @@ def _record(
     function = getattr(site.node, "func", None)
     loss = function.value if spelled_from and isinstance(function, ast.Attribute) else None
     roots = given.get(0, signature[0]) or given.first
-    return machine.emit(
+    event = machine.emit(
         Backward,
         site,
         roots=list(dataflow.parents_in(machine, [roots], site)),
@@ -203,6 +207,34 @@ def _record(
         returns_gradients=returns_gradients,
         loss=site.at(loss or argument(site.node, 0, signature[0]) or site.node),
     )
+    _run_backward_hooks(machine, site)
+    return event
+
+
+@overlay.method(Model, "register_backward_hook", "register_full_backward_hook")
+def _add_backward_hook(machine: Machine, model: Model, name: str, given: Call) -> Value | None:
+    """Otherwise the call stays out of sight, since the hook may change the gradients."""
+    if (function := function_in(given.first)) and _assigns_attribute(function):
+        hook = machine.guard, given.first, model
+        machine.change(machine, "backward_hooks", (*machine.backward_hooks, hook))
+    return None
+
+
+def _assigns_attribute(function: Function) -> bool:
+    return any(
+        isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)
+        for each in ast.walk(function.node)
+    )
+
+
+def _run_backward_hooks(machine: Machine, site: Site) -> None:
+    """A hook may tell its module that what it has cached is spent."""
+    hooks = machine.backward_hooks
+    machine.backward_hooks = ()  # One may go backward itself.
+    for guard, function, model in hooks:
+        given = Call(site, [model, machine.unknown(site), machine.unknown(site)])
+        machine.branch([(guard, partial(calls.call, machine, function, given))], site)
+    machine.backward_hooks = hooks
 
 
 def _nodes(machine: Machine, value: Value | None, given: Call) -> list[Node]:
