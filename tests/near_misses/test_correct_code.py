@@ -37,6 +37,62 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "a critic is added after the first optimizer has its weights": (
+        """
+        class Adversarial(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.encoder = nn.Linear(2, 2)
+                self.opt = torch.optim.Adam(self.parameters())
+                self.critic = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+                self.critic_opt = torch.optim.Adam(self.critic.parameters())
+        model = Adversarial()
+        for x in batches:
+            code = model.encoder(x)
+            loss, critic_loss = model.critic(code).sum(), -model.critic(code.detach()).sum()
+            model.opt.zero_grad(); loss.backward(); model.opt.step()
+            model.critic_opt.zero_grad(); critic_loss.backward(); model.critic_opt.step()
+        """,
+        "model = Adversarial()",
+        "model = Adversarial(); model.opt = torch.optim.Adam(model.parameters())",
+        "stale-graph",
+    ),
+    "a sampler turns gradients on for its inner steps alone": (
+        """
+        def refine(x):
+            mean = net(x).tanh()
+            guess = nn.Parameter(x.clone())
+            inner = torch.optim.SGD([guess], lr=0.1)
+            with torch.enable_grad():
+                for _ in range(3):
+                    inner.zero_grad()
+                    (mean - guess).square().sum().backward()
+                    inner.step()
+            return guess
+        """,
+        "with torch.enable_grad():",
+        "with timer():",
+        "second-backward",
+    ),
+    "a buffer is made from a schedule that is out of sight": (
+        """
+        class Diffusion(nn.Module):
+            def __init__(self, schedule):
+                super().__init__()
+                self.net = net
+                self.register_buffer("alphas", 1 - eval(schedule))
+                self.register_buffer("kept", self.alphas.cumprod(dim=0).sqrt())
+            def forward(self, x):
+                return self.net(self.kept * x)
+        model = Diffusion(text)
+        trainer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for x in batches:
+            trainer.zero_grad(); model(x).sum().backward(); trainer.step()
+        """,
+        "1 - eval(schedule)",
+        "net(torch.ones(2))",
+        "second-backward",
+    ),
     "a backward hook has a cache made anew": (
         """
         class Filter(nn.Module):

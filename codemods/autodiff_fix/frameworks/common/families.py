@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from autodiff_fix.execution.graph import is_unknown, wholes
@@ -17,10 +18,10 @@ class Families:
 
     def members(self, subject: HeapObject) -> set[HeapObject]:
         if subject not in self._members:
-            found, pending = {subject}, [subject]
+            found, pending, until = {subject}, [subject], _complete_at(subject)
             while pending:
                 for part in _parts(pending.pop()):
-                    if part not in found:
+                    if part not in found and not (isinstance(part, Model) and part.time > until):
                         found.add(part)
                         pending.append(part)
             self._members[subject] = found
@@ -37,6 +38,13 @@ class Families:
 
     def overlap(self, first: HeapObject, second: HeapObject) -> bool:
         return self.covers(first, second) or self.covers(second, first)
+
+
+def _complete_at(subject: HeapObject) -> float:
+    """An optimizer lacks the layers that a model gets after it has handed over its weights."""
+    if not isinstance(subject, Optimizer):
+        return math.inf
+    return max(each.time for each in (subject, *subject.weights))
 
 
 def _parts(whole: HeapObject) -> Iterator[HeapObject]:

@@ -35,6 +35,9 @@ TENSOR_METHODS = (
         rsample sign round floor ceil argmax argmin argsort argwhere nonzero long int bool byte
         short eq ne lt le gt ge equal not_equal less less_equal greater greater_equal isnan isinf
         isfinite any all logical_and logical_or logical_not one_hot multinomial bernoulli
+        acos addcdiv addcmul addmm asin atan atan2 cosh cumprod erf erfc erfinv exp2 expm1 fmod
+        fliplr flipud index_add index_fill lgamma logaddexp logcumsumexp logical_xor maximum
+        minimum mv nan_to_num nanmean nansum remainder scatter_add sinh tan true_divide
         categorical sample bincount unique count_nonzero allclose isclose new_zeros new_ones
         new_empty new_full shape size rank
     """)

@@ -144,6 +144,8 @@ def _is_certain(facts: Facts, first: Pass, second: Pass, node: Node) -> bool:
         return False
     if may_be_cut_in_between(facts, first.event, second) or _may_branch(first, second, node):
         return False
+    if first.run.is_open and first.event.context.enables_grad and not node.context.enables_grad:
+        return False  # Code that turns gradients on for its pass expects callers to have them off.
     if node.op == Op.CALL and any(isinstance(e, Instance) for e in facts.callees(node.site)):
         return False  # Another path shows what model this is, as where one loads a checkpoint.
     conditions = facts.conditions
