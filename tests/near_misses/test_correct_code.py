@@ -37,6 +37,24 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "a generator's second loss matches the features of real data": (
+        """
+        disc = nn.Linear(2, 2)
+        disc_opt = torch.optim.SGD(disc.parameters(), lr=0.1)
+        for real, noise in batches:
+            disc_opt.zero_grad()
+            (disc(net(noise)) - disc(real)).mean().backward()
+            disc_opt.step()
+            opt.zero_grad()
+            features = disc(net(noise))
+            features.exp().mean().backward(retain_graph=True)
+            (features.mean(0) - disc(real).mean(0)).norm().backward()
+            opt.step()
+        """,
+        "(features.mean(0) -",
+        "(disc(net(noise)).mean(0) -",
+        "retain-graph",
+    ),
     "a critic is added after the first optimizer has its weights": (
         """
         class Adversarial(nn.Module):

@@ -56,6 +56,7 @@ def _doubts(facts: Facts, fault: Fault, fix: Fix) -> Iterator[str]:
         yield from _unfollowed_uses(facts, values)
     yield from _other_callers(facts, detached)
     yield from _untrained_weights(facts, detached)
+    yield from _idle_passes(facts, detached)
     for change in fix.changes:
         if isinstance(change, AddParameter):
             yield from _calls_by_name(facts, change.function)
@@ -143,6 +144,13 @@ def _untrained_weights(facts: Facts, detached: list[Node]) -> Iterator[str]:
     for node in detached:
         if owner := left_untrained_by(facts, node):
             yield f"it comes from `{weights_of(facts).name_of(owner)}`, which no pass trains"
+
+
+def _idle_passes(facts: Facts, detached: list[Node]) -> Iterator[str]:
+    """Nobody goes backward for nothing, so what such a pass is for has been misread."""
+    for each in (each for node in detached for each in passes_through(facts).get(node, ())):
+        if each.leaks_into and not each.needed:
+            yield f"the pass of `{each.event.loss.text}` would then train nothing"
 
 
 def _calls_by_name(facts: Facts, function: Span) -> Iterator[str]:

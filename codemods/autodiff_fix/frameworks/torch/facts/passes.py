@@ -90,6 +90,8 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Execution, passes: li
     probed = {read.subject for read in run.all(GradientRead)}
     for found in adversaries_in(weights, passes):
         judging, fooling = found.judging, found.fooling
+        if not _may_train(weights, judging, found.discriminator):
+            continue  # It is the generator's too, as where features of real data are matched.
         generators = {
             h for h in judging.owned & fooling.owned if weights.touches(found.generator, h)
         }
@@ -112,6 +114,10 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Execution, passes: li
                 if weights.owner_of(n) in each.owned or (n in probed and not n.is_leaf)
             }
             each.needed = leading_to(each.reach, goals.__contains__)
+
+
+def _may_train(weights: Weights, this: Pass, network: HeapObject) -> bool:
+    return any(weights.touches(network, owner) for owner in this.owned)
 
 
 def _own_by_intent(weights: Weights, this: Pass, owner: HeapObject, zeros: list[Zero]) -> None:
