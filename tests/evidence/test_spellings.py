@@ -380,6 +380,20 @@ def test_keras_version(files, version, tmp_path):
     assert found == (["tape-scope"] if version == 3 else [])
 
 
+@pytest.mark.parametrize(
+    ("pin", "is_traced"),
+    [("-gpu==1.15", False), (">=1.12,<2", False), (">=1.12", True), ("==2.3", True)],
+)
+def test_a_layer_alone_is_not_traced_under_tensorflow_1(pin, is_traced, tmp_path):
+    layer = (
+        "import tensorflow as tf\nclass Stateful(tf.keras.layers.Layer):\n"
+        "    def call(self, x):\n        return x + tf.Variable(tf.zeros(2))\n"
+    )
+    files = {"pyproject.toml": "", "layers.py": layer, "requirements.txt": f"tensorflow{pin}\n"}
+    found = [each.rule for each in autodiff_fix.check_paths(save(tmp_path, files)).findings]
+    assert found == ["variable-in-function"] * is_traced
+
+
 TWO_QUESTIONS = Spelling("tape-reuse", PASTED_TAPE, SPLIT_GRADIENTS)
 MADE_PERSISTENT = PASTED_TAPE.replace("Tape()", "Tape(persistent=True)") + "del tape\n"
 STRATEGIES = {

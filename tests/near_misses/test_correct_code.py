@@ -37,6 +37,25 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "statistics are gathered from a buffer that is found by name": (
+        """
+        class Scaled(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.net, self.total = nn.Linear(2, 2), 0
+            def forward(self, x):
+                x = x * self.get_buffer(f"grid_{len(x)}")
+                self.total = self.total + x.square().sum()
+                return self.net(x / self.total)
+        model = Scaled()
+        trainer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for x in batches:
+            trainer.zero_grad(); model(x).sum().backward(); trainer.step()
+        """,
+        'self.get_buffer(f"grid_{len(x)}")',
+        'self.get_submodule("net")(x)',
+        "carried-state",
+    ),
     "a generator's second loss matches the features of real data": (
         """
         disc = nn.Linear(2, 2)

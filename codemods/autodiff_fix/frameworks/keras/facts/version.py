@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from pathlib import Path
 
 from autodiff_fix.execution.facts import Facts, derived
+from autodiff_fix.index.project_index import ProjectIndex
 
 # Apart, since a pattern that starts with plain text is far quicker to search for.
 _KERAS_2_IMPORTS = (
@@ -24,21 +27,32 @@ _FIRST_WITH_KERAS_3 = {b"keras": (3, 0), b"tensorflow": (2, 16)}
 
 @derived
 def keras_version(facts: Facts) -> int:
-    files, project = facts.files, facts.index
+    files = facts.files
     if any(pattern.search(file.source.text) for file in files for pattern in _KERAS_2_IMPORTS):
         return 2
-    directories = [each for each in files[0].path.parents if each.is_relative_to(project.root)]
-    for path in (directory / name for directory in directories for name in _PIN_FILES):
-        for package, operator, major, minor in _PIN.findall(
-            re.sub(rb"#.*", b"", project.data(path) or b"")
-        ):
-            first = _FIRST_WITH_KERAS_3.get(package.lower(), _FIRST_WITH_KERAS_3[b"tensorflow"])
-            version = (int(major), int(minor or 0))
-            if operator == b"<":
-                if version <= first:
-                    return 2
-            elif version >= first and operator != b"<=":
-                return 3
-            elif version < first and operator != b">=":
+    for package, operator, version in _pins(facts.index, files[0].path):
+        first = _FIRST_WITH_KERAS_3.get(package, _FIRST_WITH_KERAS_3[b"tensorflow"])
+        if operator == b"<":
+            if version <= first:
                 return 2
+        elif version >= first and operator != b"<=":
+            return 3
+        elif version < first and operator != b">=":
+            return 2
     return facts.settings.keras_version or 3
+
+
+def is_pinned_to_tensorflow_1(project: ProjectIndex, file: Path) -> bool:
+    for package, operator, version in _pins(project, file):
+        if package != b"keras":
+            return version <= (2, 0) if operator == b"<" else version < (2, 0) and operator != b">="
+    return False
+
+
+def _pins(project: ProjectIndex, file: Path) -> Iterator[tuple[bytes, bytes, tuple[int, int]]]:
+    """Each with its package, operator and version, the nearest to the file first."""
+    directories = [each for each in file.parents if each.is_relative_to(project.root)]
+    for path in (directory / name for directory in directories for name in _PIN_FILES):
+        text = re.sub(rb"#.*", b"", project.data(path) or b"")
+        for package, operator, major, minor in _PIN.findall(text):
+            yield package.lower(), operator, (int(major), int(minor or 0))

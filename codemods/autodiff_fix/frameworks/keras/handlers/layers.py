@@ -38,6 +38,7 @@ from autodiff_fix.frameworks.common.handlers.models import (
     take_parts,
 )
 from autodiff_fix.frameworks.common.objects import Layer, object_behind
+from autodiff_fix.frameworks.keras.facts.version import is_pinned_to_tensorflow_1
 from autodiff_fix.frameworks.keras.names import (
     DECLARES_INPUT,
     KERAS,
@@ -153,6 +154,8 @@ def _presume_trace(machine: Machine, layer: Instance, name: str, given: Call) ->
     """Whoever trains a layer calls it again and again, as a rule in a graph."""
     if layer.framework != KERAS or "call" not in layer.of.members:
         return None
+    if is_pinned_to_tensorflow_1(machine.index, given.site.file.path):
+        return None  # There it is called once, to build a session's graph.
     traced = machine.make(Traced, given.site, target=layer)
     return call_traced(machine, traced, Call(given.site, is_open=True), None, implicit=True)
 

@@ -15,6 +15,7 @@ from autodiff_fix.execution.values import (
     Instance,
     Items,
     Model,
+    Op,
     Tensor,
     Unknown,
     Value,
@@ -147,6 +148,14 @@ def _register(machine: Machine, model: Model, name: str, given: Call) -> Value |
         machine.record(Escape, given.site, values=[value], callee=name)
         return NONE
     return attributes.write(machine, model, str(given.first.value), value, given.site)
+
+
+@overlay.method(Instance, "get_buffer", "get_parameter", "get_submodule")
+def _get_by_name(machine: Machine, model: Instance, name: str, given: Call) -> Value | None:
+    wanted = getattr(given.first, "value", None)
+    if isinstance(wanted, str) and wanted in model.cells:
+        return attributes.read(machine, model, wanted, given.site)
+    return machine.node(given.site, Op.PLAIN, Tensor) if name == "get_buffer" else None
 
 
 @overlay.read(Model, "module")
