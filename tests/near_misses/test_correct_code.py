@@ -37,6 +37,33 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "a logger tells a tensor by its type": (
+        """
+        total = 0
+        for x in batches:
+            value = net(x).sum()
+            step(value)
+            if type(value) == torch.Tensor:
+                value = value.item()
+            total += value
+        """,
+        "== torch.Tensor",
+        "!= torch.Tensor",
+        "graph-accumulation",
+    ),
+    "a divergence is summed over the axes, and only plotted": (
+        """
+        x = torch.randn(4, 2, requires_grad=True)
+        step(net(x).sum())
+        y, total = net(x), 0
+        for i in range(y.shape[-1]):
+            total += torch.autograd.grad(y[:, i].sum(), x, create_graph=True)[0][:, i]
+        print(total.detach().numpy())
+        """,
+        "total += torch.autograd.grad(y[:, i].sum(), x, create_graph=True)[0][:, i]",
+        "loss = net(batches[i]).sum(); step(loss); total += loss",
+        "graph-accumulation",
+    ),
     "statistics are gathered from a buffer that is found by name": (
         """
         class Scaled(nn.Module):
@@ -560,6 +587,27 @@ ON_TORCH = {
     ),
 }
 ON_KERAS = {
+    "each stage hands the model the same list": (
+        """
+        class Data:
+            names, loaded = None, None
+            def set_up(self):
+                if not self.loaded:
+                    self.names, self.loaded = ["u"], load()
+        class Solver:
+            @tf.function
+            def errors(self, x):
+                return {name: net(x) for name in self.names}
+        data, solver = Data(), Solver()
+        for stage in ("fit", "validate"):
+            data.set_up()
+            solver.names = data.names
+            solver.errors(x)
+        """,
+        "= data.names",
+        "= [stage]",
+        "frozen-attribute",
+    ),
     "variables are made in the first round of a graph's loop": (
         """
         totals = []

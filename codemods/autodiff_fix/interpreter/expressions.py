@@ -24,6 +24,7 @@ from autodiff_fix.execution.values import (
 )
 from autodiff_fix.interpreter import (
     attributes,
+    builtin_calls,
     calls,
     containers,
     dataflow,
@@ -33,6 +34,7 @@ from autodiff_fix.interpreter import (
     truth,
 )
 from autodiff_fix.interpreter.machine import Machine
+from autodiff_fix.sources.ast_queries import is_path
 from autodiff_fix.sources.sites import Site
 
 _OPERATORS: dict[type, str] = {
@@ -146,6 +148,8 @@ def _boolean(machine: Machine, node: ast.BoolOp) -> Value:
 
 
 def _compare(machine: Machine, node: ast.Compare) -> Value:
+    if (answer := _test_of_type(machine, node)) is not None:
+        return answer
     operands = [evaluate(machine, each) for each in (node.left, *node.comparators)]
     guard = ALWAYS
     for comparison, left, right in zip(node.ops, operands, operands[1:], strict=False):
@@ -153,6 +157,23 @@ def _compare(machine: Machine, node: ast.Compare) -> Value:
     if isinstance(node.ops[0], (ast.Is, ast.IsNot, ast.In, ast.NotIn)):
         operands = []
     return truth.boolean(machine, guard, machine.site(node), *operands)
+
+
+def _test_of_type(machine: Machine, node: ast.Compare) -> Value | None:
+    """`type(x) == torch.Tensor` is a common way to spell `isinstance`."""
+    match node:
+        case ast.Compare(ast.Call(ast.Name("type"), [subject]) as call, [op], [types]):
+            if not is_path(subject) or isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+                return None
+            value = evaluate(machine, subject)
+            if any(isinstance(each, Node) for _, each in options_of(value)):
+                site = machine.site(call)
+                answer = builtin_calls.is_instance(machine, value, evaluate(machine, types), site)
+                if isinstance(op, ast.Eq | ast.Is | ast.In):
+                    return answer
+                negated = machine.conditions.negate(truth.truth(machine, answer))
+                return truth.boolean(machine, negated, site)
+    return None
 
 
 def _conditional(machine: Machine, node: ast.IfExp) -> Value:

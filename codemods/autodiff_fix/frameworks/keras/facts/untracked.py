@@ -183,7 +183,8 @@ def _is_managed_at(mention: Site) -> bool:
             parent.parent.node, ast.Return
         )
         is_output = is_result and getattr(parent.scope.node, "name", "") == "call"
-        return not is_output and last_name(parent.parent.node) not in _JOINS_TENSORS
+        is_tiled = isinstance(getattr(parent.parent.node, "op", None), ast.Mult)
+        return not (is_output or is_tiled or last_name(parent.parent.node) in _JOINS_TENSORS)
     if isinstance(parent.node, ast.BinOp):
         return any(last_name(each.node) in ALL_WEIGHTS for each in parent.walk())
     return isinstance(parent.node, ast.Call) and last_name(parent.node) in _COLLECTS

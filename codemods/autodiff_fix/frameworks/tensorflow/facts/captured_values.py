@@ -17,6 +17,7 @@ from autodiff_fix.execution.values import (
     Const,
     HeapObject,
     Instance,
+    Items,
     Model,
     Node,
     Number,
@@ -159,6 +160,8 @@ def _changed_between_calls(facts: Facts, run: Execution) -> Iterator[CapturedVal
         ):
             continue
         change = changes[-1]
+        if _may_copy_the_same_again(change, first.value):
+            continue
         # What is set in `init_scope`, or under a test of itself, is there to be set once.
         is_set_up = first.context.trace.frame in set(change.context.frame.stack())
         is_set_up |= isinstance(first.site.statement.node, ast.If) and change.site.is_inside(
@@ -170,6 +173,15 @@ def _changed_between_calls(facts: Facts, run: Execution) -> Iterator[CapturedVal
         if _is_counted(change) or (change.context.trace is None and not is_set_up):
             is_object = _is_object(change.value, read.name) and _is_object(first.value, read.name)
             yield CapturedValue(run, first, change, trace, is_object)
+
+
+def _may_copy_the_same_again(change: Write, old: Value) -> bool:
+    """As where each stage of a trainer hands a data module's list to the model anew."""
+    source = getattr(change.site.statement.node, "value", None)
+    new = [each for _, each in options_of(change.value)]
+    return isinstance(source, ast.Attribute) and any(
+        isinstance(each, Items | Table) and each in new for _, each in options_of(old)
+    )
 
 
 def _is_counted(change: Write) -> bool:

@@ -145,7 +145,9 @@ def _retained_by(
         each.context.iteration_of(loop) != now or each.retains is not False for each in passes
     ):
         return None
-    if not run.during(Backward, loop) and _works_out_one_result(facts, loop, behind, saved):
+    # A derivative that is given a graph is one more operation, as in a Laplacian.
+    trains = any(not (e.returns_gradients and e.creates_graph) for e in run.during(Backward, loop))
+    if not trains and _works_out_one_result(facts, loop, behind, saved):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
     if not is_spent and _may_be_used_unseen(facts, run, earlier, store, saved):
