@@ -37,6 +37,81 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "each task's gradients are collected from the optimizer's groups": (
+        """
+        left, right = nn.Linear(2, 1), nn.Linear(2, 1)
+        opt.add_param_group({"params": [*left.parameters(), *right.parameters()]})
+        for x in batches:
+            shared, slopes = net(x), []
+            for loss in (left(shared).sum(), right(shared).sum()):
+                opt.zero_grad()
+                loss.backward(retain_graph=True)
+                slopes.append([p.grad.clone() for g in opt.param_groups for p in g["params"]])
+            project(slopes)
+            opt.step()
+        """,
+        '[p.grad.clone() for g in opt.param_groups for p in g["params"]]',
+        "loss.item()",
+        "retain-graph",
+    ),
+    "embeddings are gathered for an optimizer": (
+        """
+        chosen = list(model.theta)
+        for task in range(tasks):
+            chosen.append(model.embedding(task))
+        trainer = torch.optim.Adam(chosen)
+        for x in batches:
+            trainer.zero_grad(); model(x).sum().backward(); trainer.step()
+        """,
+        "Adam(chosen)",
+        "Adam(model.parameters())",
+        "graph-accumulation",
+    ),
+    "a meter has its own `+=`": (
+        """
+        class Mean:
+            def __init__(self):
+                self.values = []
+            def __iadd__(self, value):
+                self.values.append(value.detach())
+                return self
+        meters = {"loss": Mean()}
+        for x in batches:
+            loss = net(x).sum()
+            step(loss)
+            meters["loss"] += loss
+        """,
+        "value.detach()",
+        "value",
+        "graph-accumulation",
+    ),
+    "a list of weights is extended": (
+        """
+        head = nn.Linear(2, 1)
+        loss = head(net(x)).sum()
+        weights = list(net.parameters())
+        weights += list(head.parameters())
+        torch.autograd.grad(loss, weights)
+        """,
+        "weights += list(head.parameters())",
+        "step(net(y).sum())",
+        "stale-graph",
+    ),
+    "both passes go through augmentations": (
+        """
+        import kornia.augmentation as K
+        augment = nn.Sequential(K.RandomCrop(2), K.RandomHorizontalFlip())
+        head = nn.Linear(2, 1)
+        head_opt = torch.optim.SGD(head.parameters(), lr=0.1)
+        for x in batches:
+            x = augment(x)
+            step(net(x).sum())
+            head_opt.zero_grad(); head(x).sum().backward(); head_opt.step()
+        """,
+        "K.RandomHorizontalFlip()",
+        "nn.Linear(2, 2)",
+        "second-backward",
+    ),
     "a logger tells a tensor by its type": (
         """
         total = 0

@@ -103,6 +103,12 @@ def _unpack(machine: Machine, target: ast.Tuple | ast.List, value: Value, site: 
 def augmented(machine: Machine, node: ast.AugAssign) -> None:
     site = machine.site(node)
     old, operand = (expressions.evaluate(machine, each) for each in (node.target, node.value))
+    if isinstance(old, Node) and old.origin.op == Op.WEIGHTS:  # A list of them is extended.
+        assign(machine, node.target, expressions.binary(machine, node.op, old, operand, site))
+        return
+    if (own := expressions.overloaded(machine, node.op, old, operand, site)) is not None:
+        assign(machine, node.target, own)
+        return
     # Assigning the item is the write, where it is a part of a tensor.
     if not (isinstance(old, Node) and old.origin.site.node is node.target and old.origin.operation):
         dataflow.write_in_place(machine, site, old, [operand])

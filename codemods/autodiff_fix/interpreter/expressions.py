@@ -11,10 +11,12 @@ from autodiff_fix.execution import limits
 from autodiff_fix.execution.conditions import ALWAYS, NEVER
 from autodiff_fix.execution.values import (
     NONE,
+    Choice,
     Const,
     Cut,
     External,
     Guarded,
+    Instance,
     Items,
     Node,
     Number,
@@ -33,7 +35,7 @@ from autodiff_fix.interpreter import (
     names,
     truth,
 )
-from autodiff_fix.interpreter.machine import Machine
+from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.sources.ast_queries import is_path
 from autodiff_fix.sources.sites import Site
 
@@ -46,6 +48,7 @@ _OPERATORS: dict[type, str] = {
     ast.MatMult: "matmul",
     ast.Mod: "mod",
 }
+_METHODS: dict[type, str] = {**_OPERATORS, ast.Div: "truediv", ast.BitOr: "or", ast.BitAnd: "and"}
 
 
 def evaluate(machine: Machine, node: ast.expr) -> Value:
@@ -61,6 +64,8 @@ def evaluate(machine: Machine, node: ast.expr) -> Value:
 def binary(
     machine: Machine, operator: ast.operator, left: Value, right: Value, site: Site
 ) -> Value:
+    if (result := overloaded(machine, operator, left, right, site)) is not None:
+        return result
     op = _OPERATORS.get(type(operator), "int")
     if combined := containers.combine(machine, op, left, right, site):
         return combined
@@ -76,6 +81,31 @@ def binary(
             known[key] = dataflow.may_save(remainder)
         return known[key]
     return dataflow.derive(machine, site, op, [left, right])
+
+
+def overloaded(
+    machine: Machine, operator: ast.operator, left: Value, right: Value, site: Site
+) -> Value | None:
+    """The result of the project's own method for the operator, if either operand may have one."""
+    if not (isinstance(left, Instance | Choice) or isinstance(right, Instance)):
+        return None
+    name = _METHODS.get(type(operator), "")
+    names = [f"__i{name}__"] * isinstance(site.node, ast.AugAssign) + [f"__{name}__"]
+
+    def method_of(value: Value, wanted: list[str]) -> str:
+        lineage = value.of.lineage if isinstance(value, Instance) else ()
+        return next((e for e in wanted if any(e in cls.members for cls in lineage)), "")
+
+    def apply(each: Value) -> Value:
+        if method := method_of(each, names):
+            return calls.call_method(machine, each, method, Call(site, [right]))
+        return binary(machine, operator, each, right, site)
+
+    if any(method_of(each, names) for _, each in options_of(left)):
+        return machine.fork(left, site, apply)
+    if method := method_of(right, [f"__r{name}__"]):
+        return calls.call_method(machine, right, method, Call(site, [left]))
+    return None
 
 
 def _joined(parts: list[Value]) -> Const | None:

@@ -23,7 +23,7 @@ from autodiff_fix.frameworks.common.call_sites import is_called_only_in_sight
 from autodiff_fix.frameworks.keras.backend import backend_of
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.frameworks.torch.facts.escapes import hidden_pass_in
-from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
+from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.index.grouping import grouped
@@ -57,6 +57,7 @@ def _doubts(facts: Facts, fault: Fault, fix: Fix) -> Iterator[str]:
     yield from _other_callers(facts, detached)
     yield from _untrained_weights(facts, detached)
     yield from _idle_passes(facts, detached)
+    yield from _optimized(facts, detached)
     for change in fix.changes:
         if isinstance(change, AddParameter):
             yield from _calls_by_name(facts, change.function)
@@ -149,8 +150,13 @@ def _untrained_weights(facts: Facts, detached: list[Node]) -> Iterator[str]:
 def _idle_passes(facts: Facts, detached: list[Node]) -> Iterator[str]:
     """Nobody goes backward for nothing, so what such a pass is for has been misread."""
     for each in (each for node in detached for each in passes_through(facts).get(node, ())):
-        if each.leaks_into and not each.needed:
-            yield f"the pass of `{each.event.loss.text}` would then train nothing"
+        if not each.needed:
+            yield f"it is not clear what the pass of `{each.event.loss.text}` trains"
+
+
+def _optimized(facts: Facts, detached: list[Node]) -> Iterator[str]:
+    if not given_to_optimizers(facts).isdisjoint(detached):
+        yield "an optimizer is given it, and would not train the original"
 
 
 def _calls_by_name(facts: Facts, function: Span) -> Iterator[str]:

@@ -6,11 +6,11 @@ from bisect import bisect_right
 
 from autodiff_fix.execution.events import TreatedAsModel
 from autodiff_fix.execution.facts import Facts, derived
-from autodiff_fix.execution.graph import wholes
+from autodiff_fix.execution.graph import upstream, wholes
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import HeapObject, Instance, Op, Unknown, by_time
+from autodiff_fix.execution.values import HeapObject, Instance, Node, Op, Unknown, by_time
 from autodiff_fix.frameworks.common import hints
-from autodiff_fix.frameworks.torch.events import Backward, Eval, Step, Zero
+from autodiff_fix.frameworks.torch.events import Backward, Eval, Held, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass, trace_passes, zeroed_before
 from autodiff_fix.frameworks.torch.facts.gans import adversaries_in
 from autodiff_fix.frameworks.torch.facts.weights import Weights
@@ -29,6 +29,13 @@ def weights_of(facts: Facts) -> Weights:
         if unlinked := _unknown_optimizers(weights, run):
             _link_by_role(weights, run, trace_passes(facts, weights, run), unlinked)
     return weights
+
+
+@derived
+def given_to_optimizers(facts: Facts) -> set[Node]:
+    """The tensors that an optimizer holds, at each use on the way there."""
+    held = (each.tensor for run in facts.all_runs for each in run.all(Held))
+    return set(upstream(held, lambda node: node.op in (Op.USE, Op.MERGE, Op.ELEMENT)))
 
 
 def _unknown_optimizers(weights: Weights, run: Execution) -> list[HeapObject]:

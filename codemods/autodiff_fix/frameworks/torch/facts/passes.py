@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from operator import attrgetter
 
 from autodiff_fix.execution.conditions import NEVER
@@ -15,7 +16,7 @@ from autodiff_fix.execution.events import Overwrite
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_unknown, leading_to
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import HeapObject, Node
+from autodiff_fix.execution.values import HeapObject, Node, Op, Unknown
 from autodiff_fix.frameworks.common.objects import Layer, Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass, trace_passes, zeroed_before
@@ -143,10 +144,25 @@ def _own_by_use(facts: Facts, this: Pass, owner: HeapObject) -> bool:
             if isinstance(touch, Step) and not getattr(touch.optimizer, "exact", True):
                 this.unsure.add(owner)
             break
+        if any(_may_be_of_any_weight(this, e) for e in _reads_between(this, touch)):
+            this.owned.add(owner)
+            this.unsure.add(owner)
+            break
         is_whole = _clears_all_of(weights_of(facts), touch, owner)
         if is_whole and (surviving := conditions.without(surviving, touch.guard)) == NEVER:
             break
     return any(isinstance(touch, Step | GradientRead) for touch in this.timeline.touches(owner))
+
+
+def _reads_between(this: Pass, zero: Zero) -> Sequence[GradientRead]:
+    return this.run.between(GradientRead, this.event.time, zero.time)
+
+
+def _may_be_of_any_weight(this: Pass, read: GradientRead) -> bool:
+    """As where each loss's gradients are collected from an optimizer's `param_groups`."""
+    subject = read.subject
+    is_drawn = isinstance(subject, Unknown) and subject.op in (Op.ELEMENT, Op.PART)
+    return is_drawn and subject not in this.reach
 
 
 def _clears_all_of(weights: Weights, zero: Zero, owner: HeapObject) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
@@ -16,6 +17,8 @@ from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Layer, Optimizer
 from autodiff_fix.frameworks.torch.events import Eval, Freeze, Zero
 from autodiff_fix.sources.ast_queries import last_name
+
+_OF_TRANSFORMS = re.compile(r"\.(?:transforms?|augmentation)\.")
 
 
 class Weights:
@@ -100,13 +103,22 @@ class Weights:
 
     def is_network(self, owner: HeapObject) -> bool:
         """Whether there is reason to think that it has weights which take gradients."""
+        if isinstance(owner, Layer):
+            return not (owner.parts and self._only_transforms_data(owner))
         if not isinstance(owner, Node):
-            return isinstance(owner, Layer) or (isinstance(owner, Instance) and owner.is_network)
+            return isinstance(owner, Instance) and owner.is_network
         if owner.is_leaf or self.optimizers_of(owner):
             return True
         return self.looks_like_network(owner) and any(
             w.op == Op.UNDEFINED for w in wholes(owner) if isinstance(w, Node)
         )
+
+    def _only_transforms_data(self, layer: Layer) -> bool:
+        """A `Sequential` of a library's augmentations, which no optimizer was given."""
+        parts = self.families.members(layer) - {layer}
+        makers = [getattr(e, "name", "") for part in parts for e in self._facts.callees(part.site)]
+        is_plain = len(makers) == len(parts) and all(map(_OF_TRANSFORMS.search, makers))
+        return bool(parts) and is_plain and not self.optimizers_of(layer)
 
     def looks_like_network(self, owner: HeapObject) -> bool:
         if not isinstance(owner, Node):

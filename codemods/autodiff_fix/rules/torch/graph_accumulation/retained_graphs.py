@@ -24,7 +24,7 @@ from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
 from autodiff_fix.frameworks.torch.events import Backward, Eval, Step
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
-from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
+from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
 from autodiff_fix.rules.torch.graph_accumulation.growth import grows, is_forward_pass, is_in_model
@@ -74,6 +74,8 @@ def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
         is_repeated = any(store in previous for _, store in stores)
         if not is_repeated or not any(node.parents or node.weight_owner for node in nodes):
             continue
+        if not given_to_optimizers(facts).isdisjoint(nodes):
+            continue  # An optimizer takes only leaves, which have no graph.
         is_needed = not through.isdisjoint(nodes)
         if is_needed and not _is_needed_once(facts, stores):
             continue
