@@ -37,6 +37,19 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "losses are written into an array": (
+        """
+        import numpy as np
+        history = np.zeros((100, 2))
+        for at, x in enumerate(batches):
+            loss = net(x).sum()
+            step(loss)
+            history[at, :] = [at, loss]
+        """,
+        "np.zeros((100, 2))",
+        "torch.zeros((100, 2))",
+        "graph-accumulation",
+    ),
     "each task's gradients are collected from the optimizer's groups": (
         """
         left, right = nn.Linear(2, 1), nn.Linear(2, 1)

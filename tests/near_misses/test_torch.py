@@ -315,3 +315,23 @@ for epoch in range(epochs):
     )
     assert "total += size.detach()" in autodiff_fix.fix_code(code).code
     assert next(calls) > 2
+
+
+def test_a_judges_loss_is_not_let_through_to_a_network_with_two_heads():
+    code = f"""{TORCH}
+heads = torch.nn.ModuleList([torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)])
+judge = torch.nn.Linear(1, 1)
+opt = torch.optim.SGD([*model.parameters(), *heads.parameters()], lr=0.1)
+judge_opt = torch.optim.SGD(judge.parameters(), lr=0.1)
+for x, y in loader:
+    opt.zero_grad()
+    judge_opt.zero_grad()
+    hidden = model(x).tanh()
+    first, second = heads[0](hidden), heads[1](hidden)
+    F.mse_loss(first + second, y).backward()
+    judge(second).mean().backward()
+    opt.step()
+    judge_opt.step()
+"""
+    assert safeties(code) == ["unsafe"]
+    assert safeties(code.replace("judge(second)", "second")) == ["safe"]

@@ -11,6 +11,7 @@ from autodiff_fix.execution.values import (
     NONE,
     Array,
     Choice,
+    Cut,
     HeapObject,
     Items,
     Lazy,
@@ -62,7 +63,9 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
                 whole, site, lambda each: containers.write(machine, each, index, value, site)
             )
         elif machine.dispatch(whole, CHANGE_IN_PLACE, Call(site)) is None:
-            result = dataflow.derive(machine, site, "set_item", [whole, value])
+            # An array takes the numbers, and stays an array.
+            kind, cut = (Array, Cut.HOST) if isinstance(whole, Array) else (None, None)
+            result = dataflow.derive(machine, site, "set_item", [whole, value], kind, cut=cut)
             if not dataflow.is_basic_index(index):
                 dataflow.may_save(result)
             rebind(machine, target.value, result, is_noted=True)

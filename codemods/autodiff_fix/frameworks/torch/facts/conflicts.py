@@ -13,7 +13,7 @@ from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import is_uncut, leading_to, upstream
 from autodiff_fix.execution.values import Cut, Instance, Node, Op
 from autodiff_fix.frameworks.common import hints
-from autodiff_fix.frameworks.torch.events import GradientRead
+from autodiff_fix.frameworks.torch.events import GradientRead, Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.detach_points import (
     cut_at_definitions,
@@ -274,12 +274,19 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
         return "the target of a loss is usually meant to be constant"
     if any(weights_a_log_probability(each, shared) for each in (first, second)):
         return "a value that weights a log-probability is usually meant to be constant"
+    of_shared = {each for owner in behind if owner for each in weights.optimizers_of(owner)}
     for own, other in ((first, second), (second, first)):
         # As with a critic's loss, beside an actor's loss that goes through the critic.
         optimizers = {each for owner in own.owned for each in weights.optimizers_of(owner)}
         others = {each for owner in other.owned for each in weights.optimizers_of(owner)}
-        if own.owned <= behind and optimizers and optimizers < others:
+        # A custom function on the way, such as a gradient reversal, shows that this is meant.
+        is_meant = any(e.op == "apply" for e in other.reach.keys() - own.reach.keys())
+        is_behind = own.owned <= behind or (optimizers <= of_shared and not is_meant)
+        if is_behind and optimizers and optimizers < others:
             return "one loss would then also train the network that the other loss is for"
+    steps = first.run.between(Step, first.event.time, second.event.time)
+    if any(map(weights.is_open, (step.optimizer for step in steps))) and not of_shared:
+        return "the step in between may change the weights that they share"
     return ""
 
 

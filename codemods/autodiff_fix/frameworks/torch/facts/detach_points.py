@@ -81,7 +81,8 @@ def _can_detach(facts: Facts, question: tuple[Site, Callable[[Node], bool]]) -> 
     site, is_spare = question
     if not isinstance(site.node, _EXPRESSIONS) or is_written(site.node):
         return False
-    if site.node in facts.plain_reads:
+    is_filled = is_written(site.parent.node) and getattr(site.parent.node, "value", 0) is site.node
+    if is_filled or site.node in facts.plain_reads:
         return False
     given = facts.nodes_at[site.node]
     superseded = {parent for node in given for _, parent in node.parents}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, reduce
 
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.events import TreatedAsModel
@@ -96,10 +96,8 @@ class Weights:
             return True
         conditions = self._facts.conditions
         exists = conditions.both(optimizer.guard, owner.guard)
-        return any(
-            conditions.implies(exists, guard) and self.families.covers(model, owner)
-            for guard, model in optimizer.models
-        )
+        held = (guard for guard, model in optimizer.models if self.families.covers(model, owner))
+        return conditions.implies(exists, reduce(conditions.either, held, NEVER))
 
     def is_network(self, owner: HeapObject) -> bool:
         """Whether there is reason to think that it has weights which take gradients."""
