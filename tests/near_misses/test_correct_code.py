@@ -37,6 +37,24 @@ for x in batches:
     step(model(x).sum())
 """
 ON_TORCH = {
+    "a flow adds up what its layers give": (
+        """
+        class Flow(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.net, self.layers = net, nn.ModuleList(net for _ in range(depth))
+            def log_prob(self, x):
+                total = 0
+                for i in range(len(self.layers)):
+                    total += self.layers[i](x + torch.randn(2)).sum()
+                return total
+        step(net(x).sum())
+        print(Flow().log_prob(x).item())
+        """,
+        "self.layers[i](",
+        "self.net(",
+        "graph-accumulation",
+    ),
     "losses are written into an array": (
         """
         import numpy as np
@@ -675,6 +693,24 @@ ON_TORCH = {
     ),
 }
 ON_KERAS = {
+    "a model notes the names of its inputs": (
+        """
+        class Noting(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.seen = set()
+            def call(self, inputs):
+                self.seen |= set(inputs.keys())
+                return net(inputs["x"])
+        model = Noting()
+        model.compile(loss="mse")
+        model.fit(data)
+        print(model.seen)
+        """,
+        "set(inputs.keys())",
+        "{net(inputs['x'])}",
+        "leaked-tensor",
+    ),
     "each stage hands the model the same list": (
         """
         class Data:

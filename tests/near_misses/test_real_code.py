@@ -386,6 +386,13 @@ IN_A_LOOP = {
         "other(net(x))",
         "net(x)",
     ),
+    "a setting may freeze the only network": (
+        "graph-accumulation",
+        "if options.freeze:\n    net.requires_grad_(False)\ntotal = 0\n"
+        f"{LOOP}    loss = net(x).square().mean() / 2\n{STEP}    total += loss * 2\n",
+        "loss * 2",
+        "loss.item() * 2",
+    ),
     "a history of totals is one fault": (
         "graph-accumulation",
         "history = []\nfor _ in range(epochs):\n    total = 0\n"

@@ -69,6 +69,12 @@ def _entries(machine: Machine, table: Unknown, name: str, given: Call) -> Value 
     return entries
 
 
+@overlay.method(Node, "keys")
+def _keys(machine: Machine, table: Node, name: str, given: Call) -> Value | None:
+    """A dict of tensors has names for keys, which bring no graph with them."""
+    return None if given.values else machine.unknown(given.site)
+
+
 def _is_construction(machine: Machine, callee: Node) -> bool:
     """In `__init__`, a capitalised name is a class, even if it sounds like a network."""
     function = machine.context.frame.function

@@ -105,13 +105,17 @@ def _read_of_target(write: Write, value: Node) -> Node | None:
     """The variable that the target stood for, if the new value is computed from it."""
     if value.alias_of or not value.parents:
         return None
-    statement, name = write.site.statement, None
+    statement, name = write.site.statement, write.site.code
+    is_assignment = isinstance(statement.node, ast.Assign | ast.AnnAssign)
+    if not isinstance(statement.node, ast.AugAssign) and not (
+        is_assignment and statement.code.count(name) > 1
+    ):
+        return None
     for node in upstream([value], lambda each: each.site.statement == statement):
         origin = node.origin
-        if node.op == Op.USE and (origin.is_leaf or origin.op == Op.WEIGHT):
-            name = name or write.site.code
-            if node.site.statement == statement and node.site.code == name:
-                return origin
+        is_read = node.op == Op.USE and (origin.is_leaf or origin.op == Op.WEIGHT)
+        if is_read and node.site.statement == statement and node.site.code == name:
+            return origin
     return None
 
 

@@ -15,7 +15,7 @@ from autodiff_fix.execution.values import HeapObject, Instance, Node, Op, by_tim
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Layer, Optimizer
-from autodiff_fix.frameworks.torch.events import Eval, Freeze, Zero
+from autodiff_fix.frameworks.torch.events import Backward, Eval, Freeze, Zero
 from autodiff_fix.sources.ast_queries import last_name
 
 _OF_TRANSFORMS = re.compile(r"\.(?:transforms?|augmentation)\.")
@@ -34,6 +34,7 @@ class Weights:
         self._given = {weight.origin for each in self._known for weight in each.weights}
         self._freezes: dict[HeapObject, list[Freeze]] = defaultdict(list)
         self._toggles: list[Freeze] = []
+        self._not_taken: set[Freeze] = set()
         for freeze in (each for run in runs for each in run.all(Freeze)):
             if freeze.all_others:
                 self._toggles.append(freeze)
@@ -71,12 +72,15 @@ class Weights:
     def link(self, optimizer: HeapObject, network: HeapObject) -> None:
         """Take it that the optimizer trains the network. Only `weights_of` may, to build this."""
         self.guessed[optimizer].add(network)
+        self._forget()
+        for member in self.families.with_weights(network):
+            self._holding[member].append(optimizer)
+
+    def _forget(self) -> None:
         self._optimizers.clear()
         self._sources.clear()
         self._live.clear()
         self._surely_live.clear()
-        for member in self.families.with_weights(network):
-            self._holding[member].append(optimizer)
 
     def touches(self, subject: HeapObject, owner: HeapObject) -> bool:
         return subject in self.optimizers_of(owner) or self.families.overlap(subject, owner)
@@ -138,6 +142,8 @@ class Weights:
         earlier += (f for f in self._toggles if f.subject not in self.optimizers_of(owner))
         conditions, undecided = self._facts.conditions, node.guard
         for freeze in sorted(earlier, key=by_time, reverse=True):
+            if freeze in self._not_taken:
+                continue
             if freeze.time < node.time and conditions.compatible(freeze.guard, undecided):
                 if freeze.frozen is not False:
                     return True
@@ -145,6 +151,29 @@ class Weights:
                 if undecided == NEVER:
                     break
         return False
+
+    def assume_trainable(self, event: Backward) -> None:
+        """Settings may freeze each part of a model, but a pass shows that some part is not frozen.
+
+        Only `weights_of` may call it, to build this.
+        """
+        if not self._freezes:
+            return
+        behind = upstream((root for _, root in event.roots), is_uncut)
+        if any(map(self.is_source, behind)):
+            return
+        implies = self._facts.conditions.implies
+        owners = {owner for node in behind if (owner := self.owner_of(node))}
+        self._not_taken.update(
+            freeze
+            for owner in owners
+            for whole in wholes(owner)
+            for freeze in self._freezes.get(whole, ())
+            if freeze.frozen
+            and set(freeze.context.iterations).isdisjoint(event.context.iterations)
+            and not implies(self._facts.conditions.both(event.guard, owner.guard), freeze.guard)
+        )
+        self._forget()
 
     def is_source(self, node: Node) -> bool:
         """Whether the node itself brings in weights that take gradients."""

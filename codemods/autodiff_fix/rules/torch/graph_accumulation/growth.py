@@ -17,13 +17,14 @@ from autodiff_fix.execution.graph import (
 from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import Items, Model, Node, Op, Table, nodes_in
 from autodiff_fix.frameworks.common import hints
+from autodiff_fix.frameworks.common.names import KEEPS_IDENTITY, TENSOR_METHODS
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.interpreter.containers import ITEM
-from autodiff_fix.sources.ast_queries import is_written, last_name
+from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
 
 _JOINS = ("cat", "set_item")
 # These take a number as well as a tensor.
@@ -93,7 +94,8 @@ def _is_tensor(facts: Facts, run: Execution, value: Node) -> bool:
 def _builds_one_graph(run: Execution, store: Access, loop: Loop) -> bool:
     """Whether the loop is a part of one forward pass, so that the next call starts afresh.
 
-    It is if a `forward` makes the total or the list, or if it goes over weights, as for a penalty.
+    It is if a `forward` makes the total or the list, or a method that goes over the model's parts,
+    or if it goes over weights, as for a penalty.
     """
     frames = [each for each in loop.frame.stack() if is_in_model(each)]
     owner = store.owner
@@ -104,8 +106,21 @@ def _builds_one_graph(run: Execution, store: Access, loop: Loop) -> bool:
     ) and not any(
         each.op in (Op.NETWORK, Op.CALL) for each in run.nodes_between(loop.started, store.time)
     )
-    is_forward = any(map(is_forward_pass, frames))
-    return not run.during(Backward, loop) and ((is_fresh and is_forward) or is_over_weights)
+    is_forward = is_fresh and (any(map(is_forward_pass, frames)) or _applies_its_items(loop))
+    return not run.during(Backward, loop) and (is_forward or is_over_weights)
+
+
+def _applies_its_items(loop: Loop) -> bool:
+    """As a flow does, which adds up what each of `self.layers` gives."""
+    header = loop.site.node
+    if not isinstance(header, ast.For) or "self." not in ast.unparse(header.iter):
+        return False
+    items = names_written(header.target)
+    calls = (each for each in ast.walk(header) if isinstance(each, ast.Call) and each.args)
+    return any(
+        names_read(call.func) & items and last_name(call) not in TENSOR_METHODS | KEEPS_IDENTITY
+        for call in calls
+    )
 
 
 def is_in_model(frame: Frame) -> bool:
