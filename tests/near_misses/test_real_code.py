@@ -393,6 +393,13 @@ IN_A_LOOP = {
         "loss * 2",
         "loss.item() * 2",
     ),
+    "only the pass shows that a loss has a graph": (
+        "graph-accumulation",
+        f"import zoo\ntotal = 0\n{LOOP}    fit = zoo.score(x).square().mean()\n"
+        f"    loss = fit / 2\n{STEP}    total += fit\n",
+        "+= fit",
+        "+= fit.item()",
+    ),
     "a history of totals is one fault": (
         "graph-accumulation",
         "history = []\nfor _ in range(epochs):\n    total = 0\n"

@@ -4,6 +4,7 @@ import pytest
 
 import autodiff_fix
 from autodiff_fix.interpreter.budget import Budget
+from command_line import save
 from near_misses.twins import NO_SAFE_FIX, changed, each_of, safeties
 
 TORCH = """\
@@ -335,3 +336,28 @@ for x, y in loader:
 """
     assert safeties(code) == ["unsafe"]
     assert safeties(code.replace("judge(second)", "second")) == ["safe"]
+
+
+def test_a_meter_is_followed_though_the_budget_is_spent(monkeypatch, tmp_path):
+    meter = """
+class Meter:
+    def __init__(self):
+        self.reset()
+    def reset(self):
+        self.sum = 0
+    def update(self, value):
+        self.sum += value
+"""
+    code = f"""{TORCH}
+from meters import Meter
+{"ready = True; " * 120}
+losses = Meter()
+for x, y in loader:
+    loss = F.mse_loss(model(x), y)
+    opt.zero_grad(); loss.backward(); opt.step()
+    losses.update(loss)
+"""
+    monkeypatch.setattr(Budget, "allow_for", lambda budget, _: setattr(budget, "allowed", 100))
+    save(tmp_path, {"pyproject.toml": "", "meters.py": meter, "train.py": code})
+    [finding] = autodiff_fix.check_paths(tmp_path).findings
+    assert finding.rule == "graph-accumulation"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ from dataclasses import dataclass
 from autodiff_fix.execution import limits
 from autodiff_fix.execution.context import Context, Frame
 from autodiff_fix.execution.values import Function
-from autodiff_fix.sources.ast_queries import is_path
+from autodiff_fix.sources.ast_queries import is_path, line_range
+
+_DOES_MORE = re.compile(r"\b(?:return|yield|super|nn)\b")
 
 
 @dataclass(slots=True)
@@ -72,6 +75,10 @@ class Budget:
         allowed = self.allowed * (limits.ONE_ITERATION_FACTOR if is_first else 1)
         return len(around) <= limits.LOOPS_RUN_TWICE and (is_own or self.steps <= allowed)
 
+    def allows_helpers(self, caller: Frame) -> bool:
+        """Whether the cheap helpers of training code are followed, though the budget is spent."""
+        return caller.cold_depth <= 1 and self.steps <= limits.NO_CALLS_FACTOR * self.allowed
+
     def reason_not_to_follow(self, function: Function, caller: Frame, *, is_cold: bool) -> str:
         """Empty if the call is to be followed. A cold function cannot lead to autodiff."""
         if caller.depth >= limits.CALL_DEPTH:
@@ -79,13 +86,24 @@ class Budget:
         repeats = sum(e.function.node is function.node for e in caller.stack() if e.function)
         if repeats >= (1 if self.is_spent else limits.RECURSION_DEPTH):
             return "it calls itself"
-        if _is_getter(function):
+        if _is_getter(function) or (self.allows_helpers(caller) and _only_stores(function)):
             return ""
         if is_cold and caller.cold_depth >= limits.COLD_CALL_DEPTH:
             return "it is too far from the training code"
         if self._steps_that_count() > self.allowed * (1 if is_cold else limits.NO_CALLS_FACTOR):
             return "the effort limit was reached"
         return ""
+
+
+def _only_stores(function: Function) -> bool:
+    """A short method that gives nothing back, as a meter's `update` is."""
+    node = function.node
+    if isinstance(node, ast.Lambda) or function.owner is None:
+        return False
+    first, last = line_range(node)
+    return last - first <= limits.LINES_OF_A_HELPER and not _DOES_MORE.search(
+        function.file.lines_of(node)
+    )
 
 
 def _is_getter(function: Function) -> bool:

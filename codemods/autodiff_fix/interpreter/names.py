@@ -212,7 +212,9 @@ def _is_worth_reading(machine: Machine, module: ModuleRef, name: str) -> bool:
     path = machine.index.file_of(module.path)
     if path is None or path in machine.modules or not machine.budget.is_spent:
         return True
-    return machine.index.exports_autodiff(path, name)
+    # The training code's own classes, such as its meters, keep what it gives them.
+    is_own_class = name[:1].isupper() and machine.budget.allows_helpers(machine.context.frame)
+    return is_own_class or machine.index.exports_autodiff(path, name)
 
 
 def _is_star_export(machine: Machine, module: str, name: str) -> bool:

@@ -25,10 +25,11 @@ def weights_of(facts: Facts) -> Weights:
     for run in runs:
         _link_by_construction(weights, run)
         _link_by_name(weights, run)
-        weights.assume_trainable(run.all(Backward)[0])
     for run in runs:
         if unlinked := _unknown_optimizers(weights, run):
             _link_by_role(weights, run, trace_passes(facts, weights, run), unlinked)
+    for event in (each for run in runs for each in run.all(Backward)):
+        weights.assume_trainable(event)
     return weights
 
 

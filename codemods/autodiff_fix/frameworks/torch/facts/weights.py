@@ -10,7 +10,7 @@ from functools import cached_property, reduce
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.events import TreatedAsModel
 from autodiff_fix.execution.facts import Facts
-from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.execution.graph import is_uncut, is_unknown, leading_to, upstream, wholes
 from autodiff_fix.execution.values import HeapObject, Instance, Node, Op, by_time
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.families import Families
@@ -19,6 +19,21 @@ from autodiff_fix.frameworks.torch.events import Backward, Eval, Freeze, Zero
 from autodiff_fix.sources.ast_queries import last_name
 
 _OF_TRANSFORMS = re.compile(r"\.(?:transforms?|augmentation)\.")
+
+
+def _is_unseen_call(node: Node) -> bool:
+    return node.op == Op.CALL and is_uncut(node)
+
+
+def _nearest_cause(root: Node, unseen: set[Node]) -> Node:
+    """As far back as there is only one way for the graph to have come."""
+    node = root
+    while not _is_unseen_call(node):
+        ways = {parent for _, parent in node.parents if parent in unseen}
+        if len(ways) != 1:
+            break
+        (node,) = ways
+    return node
 
 
 class Weights:
@@ -35,6 +50,8 @@ class Weights:
         self._freezes: dict[HeapObject, list[Freeze]] = defaultdict(list)
         self._toggles: list[Freeze] = []
         self._not_taken: set[Freeze] = set()
+        # With a graph from weights that are out of sight.
+        self._proved: set[Node] = set()
         for freeze in (each for run in runs for each in run.all(Freeze)):
             if freeze.all_others:
                 self._toggles.append(freeze)
@@ -153,15 +170,19 @@ class Weights:
         return False
 
     def assume_trainable(self, event: Backward) -> None:
-        """Settings may freeze each part of a model, but a pass shows that some part is not frozen.
+        """A pass shows that its loss has a graph. Only `weights_of` may call it, to build this."""
+        roots = [root for _, root in event.roots]
+        if any(map(self.is_live, roots)):
+            return
+        behind = upstream(roots, is_uncut)
+        self._thaw(event, behind)
+        if not any(map(self.is_live, roots)):
+            unseen = leading_to(behind, _is_unseen_call, is_uncut)
+            self._proved.update(_nearest_cause(root, unseen) for root in roots if root in unseen)
+            self._forget()
 
-        Only `weights_of` may call it, to build this.
-        """
-        if not self._freezes:
-            return
-        behind = upstream((root for _, root in event.roots), is_uncut)
-        if any(map(self.is_source, behind)):
-            return
+    def _thaw(self, event: Backward, behind: list[Node]) -> None:
+        """Settings may freeze each part of a model, but not all parts at once."""
         implies = self._facts.conditions.implies
         owners = {owner for node in behind if (owner := self.owner_of(node))}
         self._not_taken.update(
@@ -197,7 +218,7 @@ class Weights:
 
     def has_graph(self, node: Node) -> bool:
         """Whether the node is sure to be an operation that PyTorch has recorded."""
-        if node.cut or (self.is_source(node) and not node.is_leaf):
+        if node.cut or node in self._proved or (self.is_source(node) and not node.is_leaf):
             return not node.cut
         # A model that is handed to unseen code is not thereby run.
         inputs = (parent for _, parent in node.parents if parent.op != Op.WEIGHTS)
@@ -215,7 +236,7 @@ class Weights:
             for each in reversed(upstream([node], lambda n: passable(n) and n not in known)):
                 if each not in known:
                     inherits = passable(each) and any(known.get(p) for _, p in each.parents)
-                    known[each] = inherits or self.is_source(each)
+                    known[each] = inherits or self.is_source(each) or each in self._proved
         return known[node]
 
     @cached_property
