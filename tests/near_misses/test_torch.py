@@ -361,3 +361,20 @@ for x, y in loader:
     save(tmp_path, {"pyproject.toml": "", "meters.py": meter, "train.py": code})
     [finding] = autodiff_fix.check_paths(tmp_path).findings
     assert finding.rule == "graph-accumulation"
+
+
+def test_a_model_is_not_built_again_to_repeat_what_it_computed():
+    code = f"""{TORCH}
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.inner = torch.nn.Linear(3, 3)
+        self.scale = self.inner(torch.ones(3)).exp()
+net = Scaled()
+opt = torch.optim.SGD(net.parameters(), lr=0.1)
+for x, y in loader:
+    opt.zero_grad()
+    (net.scale * x).sum().backward()
+    opt.step()
+"""
+    assert safeties(code) == [None]

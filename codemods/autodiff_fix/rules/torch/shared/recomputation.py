@@ -29,6 +29,9 @@ def recomputing_fix(this: Pass, outdated: Collection[Node], since: int) -> Fix:
     frame = next((f for f in frames if all(site_in(node, f) for node in old)), None)
     if frame is None or not old:
         raise Declined("the forward pass and its backward pass are not made from one function")
+    inner = (each for node in old for each in node.context.frame.stack() if each not in frames)
+    if any(_builds_a_model(each) for each in inner):
+        raise Declined("a part of it is computed while the model is built")
     users = [node for node in affected if node.time > since and site_in(node, frame)]
     first_use = min([*users, this.event], key=by_time)
     anchor = (site_in(first_use, frame) or first_use.site).statement
@@ -57,6 +60,11 @@ def recomputing_fix(this: Pass, outdated: Collection[Node], since: int) -> Fix:
     ]
     description = f"compute {listed(names)} with the new weights, just before line {anchor.line}"
     return Fix(description, Safety.UNSAFE, tuple(changes), changes_results=True)
+
+
+def _builds_a_model(frame: Frame) -> bool:
+    is_initialiser = frame.function is not None and frame.function.name == "__init__"
+    return is_initialiser and getattr(frame.receiver, "is_network", False)
 
 
 def _inputs_are_unchanged(
