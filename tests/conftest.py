@@ -1,6 +1,17 @@
 """No test, and no command that a test starts, uses the real cache directory."""
 
+import subprocess
+import sys
+
 import pytest
+
+
+@pytest.fixture(scope="session")
+def cuda():
+    """Asked in another process, since one that has started CUDA cannot fork."""
+    asking = "import sys, torch; sys.exit(not torch.cuda.is_available())"
+    if subprocess.run([sys.executable, "-c", asking], capture_output=True).returncode:
+        pytest.skip("PyTorch sees no CUDA device")
 
 
 @pytest.fixture(scope="session", autouse=True)

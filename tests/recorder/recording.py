@@ -20,7 +20,6 @@ from pathlib import Path
 
 _PRELOAD = {"tensorflow": ("tensorflow", "keras"), "torch": ("torch", "torch._dynamo")}
 _ENVIRONMENT = {
-    "CUDA_VISIBLE_DEVICES": "-1",
     "KERAS_BACKEND": "tensorflow",
     "OMP_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": "1",
@@ -28,17 +27,18 @@ _ENVIRONMENT = {
     "TF_NUM_INTEROP_THREADS": "1",
     "TF_NUM_INTRAOP_THREADS": "1",
 }
+_FOR_DEVICE = {"cpu": {"CUDA_VISIBLE_DEVICES": "-1"}, "gpu": {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}}
 _SECONDS = 120
 
 
-def record(folder, framework, steps=60, is_plain=False):
+def record(folder, framework, steps=60, is_plain=False, device="cpu"):
     """The recording of `folder/main.py`, and what it printed. A plain run has no recorder."""
     from autodiff_fix.verify.recorder import results
 
     with tempfile.TemporaryDirectory() as scratch:
-        job = {"root": str(folder.resolve()), "results": scratch, "steps": steps, "device": "cpu"}
+        job = {"root": str(folder.resolve()), "results": scratch, "steps": steps, "device": device}
         job["is_plain"] = is_plain
-        worker = _worker(framework)
+        worker = _worker(framework, device)
         print(json.dumps(job), file=worker.stdin, flush=True)
         status = int(worker.stdout.readline())
         out, errors = (Path(scratch, name).read_text() for name in ("out", "errors"))
@@ -55,14 +55,14 @@ def observed(folder, recording):
 
 
 @functools.cache
-def _worker(framework):
+def _worker(framework, device):
     from autodiff_fix.verify.runner import copy_probe
 
     probe = tempfile.TemporaryDirectory()
     copy_probe(Path(probe.name))
     worker = subprocess.Popen(
         [sys.executable, "-P", __file__, probe.name, *_PRELOAD[framework]],
-        env=os.environ | _ENVIRONMENT,
+        env=os.environ | _ENVIRONMENT | _FOR_DEVICE[device],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         encoding="utf-8",
