@@ -25,6 +25,10 @@ def _is_unseen_call(node: Node) -> bool:
     return node.op == Op.CALL and is_uncut(node)
 
 
+def _may_bring_a_graph(node: Node) -> bool:
+    return _is_unseen_call(node) or (is_unknown(node) and is_uncut(node))
+
+
 def _nearest_cause(root: Node, unseen: set[Node]) -> Node:
     """As far back as there is only one way for the graph to have come."""
     node = root
@@ -176,8 +180,8 @@ class Weights:
             return
         behind = upstream(roots, is_uncut)
         self._thaw(event, behind)
-        if not any(map(self.is_live, roots)):
-            unseen = leading_to(behind, _is_unseen_call, is_uncut)
+        if any(map(_is_unseen_call, behind)) and not any(map(self.is_live, roots)):
+            unseen = leading_to(behind, _may_bring_a_graph, is_uncut)
             self._proved.update(_nearest_cause(root, unseen) for root in roots if root in unseen)
             self._forget()
 
