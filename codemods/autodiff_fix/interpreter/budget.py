@@ -86,12 +86,13 @@ class Budget:
         repeats = sum(e.function.node is function.node for e in caller.stack() if e.function)
         if repeats >= (1 if self.is_spent else limits.RECURSION_DEPTH):
             return "it calls itself"
-        if _is_getter(function) or (self.allows_helpers(caller) and _only_stores(function)):
+        if _is_getter(function):
             return ""
         if is_cold and caller.cold_depth >= limits.COLD_CALL_DEPTH:
             return "it is too far from the training code"
         if self._steps_that_count() > self.allowed * (1 if is_cold else limits.NO_CALLS_FACTOR):
-            return "the effort limit was reached"
+            is_helper = self.allows_helpers(caller) and _only_stores(function)
+            return "" if is_helper else "the effort limit was reached"
         return ""
 
 

@@ -189,7 +189,7 @@ class Weights:
         """Settings may freeze each part of a model, but not all parts at once."""
         implies = self._facts.conditions.implies
         owners = {owner for node in behind if (owner := self.owner_of(node))}
-        self._not_taken.update(
+        optional = {
             freeze
             for owner in owners
             for whole in wholes(owner)
@@ -197,8 +197,10 @@ class Weights:
             if freeze.frozen
             and set(freeze.context.iterations).isdisjoint(event.context.iterations)
             and not implies(self._facts.conditions.both(event.guard, owner.guard), freeze.guard)
-        )
-        self._forget()
+        }
+        if not optional <= self._not_taken:
+            self._not_taken |= optional
+            self._forget()
 
     def is_source(self, node: Node) -> bool:
         """Whether the node itself brings in weights that take gradients."""
