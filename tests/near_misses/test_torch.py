@@ -378,3 +378,27 @@ for x, y in loader:
     opt.step()
 """
     assert safeties(code) == [None]
+
+
+def test_a_graph_is_not_safely_kept_across_the_step_of_an_unseen_optimizer():
+    code = f"""{TORCH}
+class Fair(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.estimator = torch.nn.Sequential(torch.nn.Linear(3, 3), torch.nn.Linear(3, 1))
+        self.G = torch.nn.Linear(3, 3)
+        self.adv = torch.nn.Linear(3, 1)
+    def optimize(self, x):
+        self.optimizer_G.zero_grad()
+        score, h = self.estimator(x), self.G(x)
+        (score * h).mean().backward()
+        self.optimizer_G.step()
+        self.optimizer_A.zero_grad()
+        (self.adv(h.detach()) * score).mean().backward()
+        self.optimizer_A.step()
+fair = Fair()
+elsewhere = torch.optim.SGD(fair.estimator.parameters(), lr=0.1)
+for x, y in loader:
+    fair.optimize(x)
+"""
+    assert safeties(code) == ["unsafe"]

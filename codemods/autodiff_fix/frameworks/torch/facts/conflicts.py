@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -11,7 +12,7 @@ from autodiff_fix.execution.certainty import expects_error, happen_together, is_
 from autodiff_fix.execution.context import Loop, call_path, loop_between
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import is_uncut, leading_to, upstream
-from autodiff_fix.execution.values import Cut, Instance, Node, Op
+from autodiff_fix.execution.values import Cut, HeapObject, Instance, Node, Op
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import GradientRead, Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
@@ -284,10 +285,22 @@ def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[
         is_behind = own.owned <= behind or (optimizers <= of_shared and not is_meant)
         if is_behind and optimizers and optimizers < others:
             return "one loss would then also train the network that the other loss is for"
-    steps = first.run.between(Step, first.event.time, second.event.time)
-    if any(map(weights.is_open, (step.optimizer for step in steps))) and not of_shared:
+    if _may_step_in_between(facts, first, second, behind):
         return "the step in between may change the weights that they share"
     return ""
+
+
+def _may_step_in_between(
+    facts: Facts, first: Pass, second: Pass, owners: Set[HeapObject | None]
+) -> bool:
+    """An optimizer whose weights are not all known may hold any that no other in the run steps."""
+    weights = weights_of(facts)
+    steps = first.run.between(Step, first.event.time, second.event.time)
+    is_vague = any(weights.is_open(e.optimizer) or e.optimizer in weights.guessed for e in steps)
+    networks = [each for each in owners if each and weights.is_network(each)]
+    stepped = {step.optimizer for step in first.run.all(Step)}
+    is_placed = all(not stepped.isdisjoint(weights.optimizers_of(each)) for each in networks)
+    return is_vague and not (networks and is_placed)
 
 
 def _is_gradient_in_loss(facts: Facts, first: Pass, second: Pass) -> bool:
