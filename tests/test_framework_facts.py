@@ -4,6 +4,7 @@ import gc
 import importlib
 import weakref
 
+import einops
 import pytest
 
 SECOND_PASS = "backward through the graph a second time"
@@ -326,6 +327,13 @@ class TestTorch:
         first, _ = getattr(torch.ones(2, requires_grad=True) * 2, split)(option)
         with pytest.raises(RuntimeError, match="is a view and is being modified inplace"):
             first *= 2
+
+    def test_einops_splits_and_reorders_axes_without_a_copy(self, torch):
+        whole = torch.ones(4, 6, requires_grad=True).clone()
+        part = einops.rearrange(whole.t().chunk(2)[1], "a (b c) -> c () a b", b=2)
+        assert part._base is whole
+        with pytest.raises(RuntimeError, match="is a view and is being modified"):
+            part *= 2
 
     def test_detach_in_place_fails_on_a_view(self, w):
         with pytest.raises(RuntimeError, match="views in-place"):

@@ -94,11 +94,13 @@ _CALLS = {
     "a, 1, i, b": "scatter scatter_add",
     "a, 1, i, 0.5": "scatter",
     "a, 0, j": "index_select",
-    "a, 0, j, b": "index_add",
+    "a, 0, j, b": "index_add index_copy",
     "a, 0, j, 0.5": "index_fill",
     "a, j": "take nll_loss cross_entropy multi_margin_loss",
     "a, m": "masked_select",
     "a, m, 0.5": "masked_fill",
+    "a, m, b": "masked_scatter",
+    "a, 2, 0, 0.5": "renorm",
     "torch.where: m, a, b": "where",
     "Tensor.where: a, m, b": "where",
     "j, a": "embedding",
@@ -143,6 +145,8 @@ _OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "mod"
 _SPELLED_OUT = {
     "slice": ("a[1:3]", "a[:, 0]", "a[0]", "a[..., None]"),
     "index": ("a[j]", "a[m]", "a[:, [0, 2]]", "a[torch.tensor(1)]"),
+    "fill_diagonal_": ("s.fill_diagonal_(0.5)",),
+    "index_put_": ("a.index_put_((j,), b)",),
     "T": ("a.T",),
     "mT": ("a.mT",),
 }

@@ -691,6 +691,123 @@ ON_TORCH = {
         "first.requires_grad = True\nsecond = first.clone()",
         "lost-leaf",
     ),
+    "two losses come from the caller": (
+        """
+        def update(first, second, weight):
+            opt.zero_grad()
+            (first * weight).backward(retain_graph=True)
+            (second * weight).backward()
+            opt.step()
+        """,
+        "(second * weight).backward()",
+        "",
+        "retain-graph",
+    ),
+    "two heads are given the same features": (
+        """
+        def update(features, head, other):
+            opt.zero_grad()
+            net(features).sum().backward(retain_graph=True)
+            opt.step()
+            step(head(features).sum())
+        """,
+        "head(features)",
+        "head(other)",
+        "retain-graph",
+    ),
+    "a model out of sight returns a list of losses": (
+        """
+        def update(make, batch, count):
+            opt.zero_grad()
+            for name, loss in make(batch):
+                (loss / count).backward(retain_graph=True)
+            opt.step()
+        """,
+        "for name, loss in make(batch):",
+        "for loss in [net(batch).sum()]:",
+        "retain-graph",
+    ),
+    "a loss is divided by a count that comes with it": (
+        """
+        words, model = 0, torch.load(path)
+        tuner = torch.optim.SGD(model.parameters(), lr=0.1)
+        for x in batches:
+            loss, count = model.decoder.score(net(x))
+            loss /= count
+            tuner.zero_grad(); loss.backward(); tuner.step()
+            words += count
+        """,
+        "words += count",
+        "words += loss",
+        "graph-accumulation",
+    ),
+    "a rollout goes on from what it stores": (
+        """
+        state = first
+        actions = torch.empty(horizon, 2)
+        for i in range(horizon):
+            action = net(torch.randn(2))
+            actions[i] = action
+            state = torch.cat([state, last]) if i else state
+            last = action
+        step(net(x).sum())
+        """,
+        "last = action",
+        "last = first",
+        "graph-accumulation",
+    ),
+    "a pass is only for a leaf": (
+        """
+        scale = torch.tensor(0.0, requires_grad=True)
+        tuner = torch.optim.SGD([scale], lr=0.1)
+        for x in batches:
+            tuner.zero_grad()
+            (scale * net(x)).sum().backward(inputs=[scale])
+            tuner.step()
+        """,
+        "tuner.zero_grad()",
+        "",
+        "cut-graph",
+    ),
+    "a model swaps its own data": (
+        """
+        class Sharded(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.inner = net
+            def forward(self, x):
+                y = self.inner(x)
+                self.free()
+                return y
+            def free(self):
+                for each in self.inner.parameters():
+                    each.data = each.data.clone()
+        model = Sharded()
+        for x in batches:
+            y = model(x.requires_grad_())
+            step(y.sum())
+        """,
+        "step(y.sum())",
+        "model.free(); step(y.sum())",
+        "stale-graph",
+    ),
+    "layers are picked by the name of their class": (
+        """
+        class Styled(nn.Module):
+            def forward(self, x):
+                return x * self.scale
+        styled = Styled()
+        model = nn.Sequential(nn.Linear(2, 2), styled)
+        for x in batches:
+            for each in model.modules():
+                if each.__class__.__name__ == "Styled":
+                    each.scale = net(x)
+            step(styled(x).sum())
+        """,
+        "each.scale = net(x)",
+        "each.scale = net(each.scale)",
+        "carried-state",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

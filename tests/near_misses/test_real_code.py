@@ -323,6 +323,37 @@ ALONE = {
         "gradient(guess",
         "gradient(loss",
     ),
+    "a diagonal is filled some lines later": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "y = torch.exp(self.a(x))\n        a = 1\n        b = 2\n        c = 3\n"
+            "        y.fill_diagonal_(0)\n        return y",
+        ),
+        "torch.exp(self.a(x))",
+        "torch.exp(self.a(x)).clone()",
+    ),
+    "a view of a chunk is scaled": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "q, k = self.a(x).chunk(2)\n        q = q.transpose(0, 1)\n        q *= 2\n"
+            "        return q @ k",
+        ),
+        "q.transpose(0, 1)",
+        "q.transpose(0, 1).contiguous()",
+    ),
+    "a token is overwritten after a layer has saved it rearranged": (
+        "inplace-op",
+        "from einops import rearrange\n"
+        + module(
+            "self.a, self.b = nn.Linear(2, 2), nn.LayerNorm(2)",
+            "x = self.a(x)\n        y = self.b(rearrange(x[:, 0], '(b n) c -> b n c', b=2))\n"
+            "        x[:, 0] = y.flatten(0, 1)\n        return x",
+        ),
+        "rearrange(x[:, 0],",
+        "rearrange(x[:, 0].clone(),",
+    ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
 LOOP = "for x in batches:\n"
@@ -468,6 +499,60 @@ IN_A_LOOP = {
         "net.eval()",
         "net.eval().requires_grad_(False)",
     ),
+    "a meter has a total for each of several losses": (
+        "graph-accumulation",
+        """
+        class Meter:
+            def __init__(self, names):
+                self.sums = [0] * len(names)
+            def update(self, values):
+                if type(values).__name__ == "list":
+                    for i, value in enumerate(values):
+                        self.sums[i] += value
+        meter = Meter(["near", "far"])
+        for x in batches:
+            near, far = net(x).exp().mean(), net(x).tanh().mean()
+            opt.zero_grad(); (near + far).backward(); opt.step()
+            meter.update([near, far])
+        """,
+        "[near, far]",
+        "[near.item(), far.item()]",
+    ),
+    "a base class trains on what its subclasses compute": (
+        "graph-accumulation",
+        """
+        class Base(nn.Module):
+            def forward(self, x):
+                raise NotImplementedError
+            def fit(self, batches):
+                optimizer, total = torch.optim.SGD(self.parameters()), 0
+                for x in batches:
+                    loss = -1 * torch.mean(self(*x))
+                    loss += 0.0
+                    optimizer.zero_grad(); loss.backward(); optimizer.step()
+                    total += loss
+        """,
+        "total += loss",
+        "total += loss.item()",
+    ),
+    "a forward pass takes its features through NumPy": (
+        "cut-graph",
+        """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body, self.head = nn.Linear(2, 2), nn.Linear(2, 2)
+            def forward(self, x):
+                rows = [self.body(x), x]
+                return self.head(torch.tensor([each.detach().numpy() for each in rows]))
+        model = Model()
+        optimizer = torch.optim.SGD(model.parameters())
+        for x in batches:
+            optimizer.zero_grad(); model(x).sum().backward(); optimizer.step()
+        """,
+        "torch.tensor([each.detach().numpy() for each in rows])",
+        "torch.stack(rows)",
+    ),
 }
 
 
@@ -541,3 +626,20 @@ if False:
     ]
     assert "out of sight" in unchecked[0]["reason"]
     assert "no run reaches it" in unchecked[1]["reason"]
+
+
+def test_a_test_is_not_presumed_to_be_called_again(tmp_path):
+    code = """
+import keras, tensorflow as tf
+net, opt = keras.Sequential([keras.layers.Dense(1)]), keras.optimizers.SGD()
+def test_step(x):
+    @tf.function
+    def step(x):
+        with tf.GradientTape() as tape:
+            loss = net(x)
+        opt.apply_gradients(zip(tape.gradient(loss, net.weights), net.weights))
+    step(x)
+"""
+    project = save(tmp_path, {"steps.py": code, "test_steps.py": code})
+    findings = run(project, "--format", "json").json["findings"]
+    assert [(each["path"], each["rule"]) for each in findings] == [("steps.py", "retracing")]

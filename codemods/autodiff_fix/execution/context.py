@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from autodiff_fix.sources.ast_queries import Definition
 from autodiff_fix.sources.sites import File, Site
 
 if TYPE_CHECKING:
@@ -178,4 +179,6 @@ def loop_between(earlier: HeapObject, later: HeapObject) -> Loop | None:
 def seen_from(obj: HeapObject, other: HeapObject) -> Site:
     """Where the thing happens, in the innermost function that the other happens in too."""
     frame = _common_frame(obj, other)
-    return (frame and site_in(obj, frame)) or obj.site
+    site = frame and site_in(obj, frame)
+    # A presumed call has the function itself for its place.
+    return site if site and not isinstance(site.node, Definition) else obj.site

@@ -65,6 +65,8 @@ def defined(machine: Machine, owner: Value, name: str, site: Site) -> Value | No
 
 
 def _of_namespace(machine: Machine, owner: Value, name: str, site: Site) -> Value | None:
+    if name == "__name__" and (known := _name_of_class(owner)):
+        return Const(known)
     if isinstance(owner, External):
         return machine.external(f"{owner.name}.{name}")
     if isinstance(owner, ModuleRef):
@@ -78,6 +80,13 @@ def _of_namespace(machine: Machine, owner: Value, name: str, site: Site) -> Valu
         later = lineage[lineage.index(owner.after) + 1 :] if owner.after in lineage else []
         return _bind(machine, definitions.find(machine, later, name, site), receiver, site)
     return None
+
+
+def _name_of_class(owner: Value) -> str:
+    if isinstance(owner, External):
+        is_class = owner.name.startswith("builtins.") or owner.last[:1].isupper()
+        return owner.last if is_class else ""
+    return owner.node.name if isinstance(owner, Class) else ""
 
 
 def _binding(member: Value) -> str | None:

@@ -223,11 +223,12 @@ class _Entries:
 
     def _run_function(self, function: Value, node: Definition, on: Instance | None = None) -> None:
         machine, site = self._machine, Site(self._file, node)
-        repeats = presumed_calls.looks_like_one_step(machine, site)
+        may_repeat = not presumed_calls.is_a_test(site)
+        repeats = may_repeat and presumed_calls.looks_like_one_step(machine, site)
         if not repeats:
             with _new_run(machine, self._runs, is_open=True) as run, machine.undone_afterwards():
                 run.result = self._call_once(function, site, on)
-            repeats = presumed_calls.makes_one_step(run)
+            repeats = may_repeat and presumed_calls.makes_one_step(run)
             if repeats := repeats and not presumed_calls.asks_enclosing_tape(run, site):
                 self._runs.pop()
         if repeats:

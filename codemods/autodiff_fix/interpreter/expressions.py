@@ -121,7 +121,7 @@ def _constant(machine: Machine, node: ast.Constant) -> Value:
 
 def _attribute(machine: Machine, node: ast.Attribute) -> Value:
     owner = evaluate(machine, node.value)
-    if type(owner) is External:
+    if type(owner) is External and node.attr != "__name__":
         machine.plain_reads.add(node)
         return machine.external(f"{owner.name}.{node.attr}")
     site = Site(machine.context.frame.file, node)

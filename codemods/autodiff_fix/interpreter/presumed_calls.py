@@ -75,6 +75,12 @@ def _later_methods(cls: ast.ClassDef) -> Iterator[Definition]:
     return (each for each in cls.body if isinstance(each, Definition) and each.name != "__init__")
 
 
+def is_a_test(function: Site) -> bool:
+    """By the names that test runners look for. Each calls it once."""
+    is_collected = function.file.path.match("test_*.py") or function.file.path.match("*_test.py")
+    return is_collected and getattr(function.node, "name", "").startswith("test")
+
+
 def looks_like_one_step(machine: Machine, function: Site) -> bool:
     """Its text shows what `makes_one_step` would, which spares a first run."""
     text, words = function.file.lines_of(function.node), machine.vocabulary.triggers

@@ -225,6 +225,7 @@ fft2                               yes     no    no    no
 fftshift                           yes     no    no    no
 fill                               zero    no    no    no
 fill_                              zero    no    yes   no
+fill_diagonal_                     yes     no    yes   yes
 flatten                            yes     no    maybe no
 flip                               yes     no    no    no
 fliplr                             yes     no    no    no
@@ -268,8 +269,11 @@ ifft                               yes     no    no    yes   0:0
 index                              yes     no    maybe maybe 0:1 1:int
 index_add                          yes     no    no    maybe 3:2 3:3 2:int
 index_add_                         yes     no    yes   maybe 3:2 3:3 2:int
+index_copy                         yes     no    no    yes   0:2 3:2 3:3 2:int
+index_copy_                        yes     no    yes   yes   0:2 3:2 3:3 2:int
 index_fill                         yes     no    no    yes   0:2 2:int
 index_fill_                        yes     no    yes   yes   0:2 2:int
+index_put_                         yes     no    yes   yes   0:1 2:1 1:int
 index_select                       yes     no    no    yes   0:2 2:int
 inner                              yes     no    no    yes   0:1 1:0
 instance_norm                      yes     no    no    yes   0:0
@@ -331,6 +335,8 @@ lt_                                zero    no    yes   no
 mT                                 yes     no    yes   no
 masked_fill                        yes     no    no    yes   0:1 1:int
 masked_fill_                       yes     no    yes   yes   0:1 1:int
+masked_scatter                     yes     no    no    yes   0:1 2:1 1:int
+masked_scatter_                    yes     no    yes   yes   0:1 2:1 1:int
 masked_select                      yes     no    no    yes   0:0 0:1 1:int
 matmul                             yes     no    no    yes   0:1 1:0
 matrix_exp                         yes     no    no    yes   0:0
@@ -411,6 +417,8 @@ relu6_                             yes     no    yes   yes
 relu_                              yes     no    yes   yes   0:r
 remainder                          yes     no    no    maybe 1:0 1:1
 remainder_                         yes     no    yes   maybe 1:1
+renorm                             yes     no    no    yes   0:0
+renorm_                            yes     no    yes   yes
 repeat                             yes     no    no    no
 repeat_interleave                  yes     no    no    no
 reshape                            yes     no    maybe no

@@ -44,6 +44,9 @@ VOCABULARY = Vocabulary(
         # The result of an activation, or of a block that may end in one, is overwritten.
         Suspect("forward", rf"{_SAVES_RESULT}\w*\([^\n]*\n(?:[^\n]*\n){{0,2}}? +\w+{_IS_WRITTEN}"),
         Suspect("forward", rf" (\w+) = self\.(?!{_KEEPS_NO_RESULT})[^\n]*\n+ +\1{_IS_WRITTEN}"),
+        Suspect("forward", rf" (\w+) = [^\n]*{_SAVES_RESULT}\w*\([\s\S]{{0,400}}? \1{_IS_WRITTEN}"),
+        # A tensor is written by item after some of it went into a call.
+        Suspect("forward", r"\((\w+)\[[\s\S]{0,600}? \1\[[^\n]*\] [-+*/]?= "),
         Suspect("forward", r"Dropout\w*\([^\n]*inplace=True"),
         Suspect("forward", r" (\w+), [^\n]*\.(?:split|chunk|unbind)\([\s\S]{0,500}? \1 [-+*/]= "),
         Suspect("forward", r" (\w+) [*/]= [^\n]*\b\1\b"),

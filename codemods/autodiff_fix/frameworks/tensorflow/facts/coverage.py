@@ -17,9 +17,9 @@ from autodiff_fix.frameworks.tensorflow.facts.tapes import (
     is_followed,
     may_be_same_tensor,
     reader_of,
-    reads_source,
     source_subject,
     tape_histories,
+    unread_by,
 )
 from autodiff_fix.frameworks.tensorflow.facts.watching import unwatched_sources
 from autodiff_fix.frameworks.tensorflow.names import METRIC
@@ -110,7 +110,7 @@ def _gap(facts: Facts, history: TapeHistory, query: GradientCall) -> Gap | None:
     if unwatched := unwatched_sources(history, query, followed):
         return Gap(history, query, Cause.UNWATCHED, unwatched, len(unwatched) == len(subjects))
     known = [n for n in followed if n.weight_owner is None or n.is_leaf or is_followed(history, n)]
-    lost = [each for each in subjects if not any(reads_source(facts, n, each) for n in known)]
+    lost = unread_by(facts, known, subjects)
     if lost and not any(_may_hide_sources(facts, history, node, subjects) for node in followed):
         leads = leading_to(visible, reader_of(facts, lost), is_visible)
         if gap := _blocked(history, query, leads, followed, is_total=len(lost) == len(subjects)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 from autodiff_fix.execution import operations
@@ -214,10 +214,10 @@ def source_subject(source: Node) -> HeapObject:
     )
 
 
-def reads_source(facts: Facts, node: Node, subject: HeapObject) -> bool:
-    if node.origin is subject:
-        return True
-    return node.weight_owner is not None and families_of(facts).overlap(subject, node.weight_owner)
+def unread_by(facts: Facts, nodes: list[Node], subjects: list[HeapObject]) -> list[HeapObject]:
+    origins, overlap = {node.origin for node in nodes}, families_of(facts).overlap
+    owners = {node.weight_owner for node in nodes if node.weight_owner}
+    return [e for e in subjects if e not in origins and not any(overlap(e, o) for o in owners)]
 
 
 def update_between(
@@ -265,7 +265,13 @@ def is_followed(history: TapeHistory, node: Node) -> bool:
 
 
 def reader_of(facts: Facts, subjects: list[HeapObject]) -> Callable[[Node], bool]:
-    return lambda node: any(reads_source(facts, node, each) for each in subjects)
+    wanted, overlap = set(subjects), families_of(facts).overlap
+
+    @cache
+    def is_wanted(owner: HeapObject | None) -> bool:
+        return owner is not None and any(overlap(each, owner) for each in wanted)
+
+    return lambda node: node.origin in wanted or is_wanted(node.weight_owner)
 
 
 def _have_same_targets(first: GradientCall, second: GradientCall) -> bool:

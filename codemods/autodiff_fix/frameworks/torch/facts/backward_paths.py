@@ -104,7 +104,8 @@ def _trace(
         if all(_is_understood(each, wanted) for each in event.inputs):
             # The pass ends at an input, without running the operation that made it.
             ends = {e.origin for e in event.inputs if e.origin.op not in (Op.WEIGHTS, Op.WEIGHT)}
-            ends = {n for n in ends if n.saves and not any(p in wanted for _, p in n.parents)}
+            ends = {n for n in ends if n.saves and not n.is_leaf}
+            ends = {n for n in ends if not any(p in wanted for _, p in n.parents)}
             nodes = [node for node in nodes if node in wanted and node not in ends]
         else:
             everything = dict.fromkeys(nodes, event.guard)

@@ -17,6 +17,7 @@ from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner, passes_of
 from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_between
 from autodiff_fix.frameworks.torch.facts.saved_tensors import surely_saves
+from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,22 @@ def _is_certain(
             or not _has_gradient(facts, owner, change)
         ):
             return False
-    elif change.partial or not weights.families.covers(change.subject, owner):
+    elif (
+        change.partial
+        or not weights.families.covers(change.subject, owner)
+        or (not change.noticed and _is_in_forward(change))
+    ):
         return False
     # Of several models that a setting chooses among, each is chosen by someone.
     conditions = facts.conditions
     when = (conditions.given(each, owner.guard) for each in (change.guard, this.sure[node]))
     return conditions.compatible(change.guard, owner.guard) and happen_together(conditions, *when)
+
+
+def _is_in_forward(change: Overwrite) -> bool:
+    """A model that swaps its own `.data`, to shard or to quantise it, has planned for that."""
+    functions = (frame.function for frame in change.context.frame.stack())
+    return any(each and each.name in FORWARD_METHODS for each in functions)
 
 
 def _has_gradient(facts: Facts, owner: HeapObject, step: Step) -> bool:

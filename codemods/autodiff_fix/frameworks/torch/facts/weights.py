@@ -176,12 +176,14 @@ class Weights:
     def assume_trainable(self, event: Backward) -> None:
         """A pass shows that its loss has a graph. Only `weights_of` may call it, to build this."""
         roots = [root for _, root in event.roots]
-        if any(map(self.is_live, roots)):
+        if any(map(self.has_graph, roots)):
             return
         behind = upstream(roots, is_uncut)
-        self._thaw(event, behind)
-        if any(map(_is_unseen_call, behind)) and not any(map(self.is_live, roots)):
+        if not any(map(self.is_live, roots)):
+            self._thaw(event, behind)
+        if any(map(_is_unseen_call, behind)) and not any(map(self.has_graph, roots)):
             unseen = leading_to(behind, _may_bring_a_graph, is_uncut)
+            unseen.update(filter(self.is_live, behind))
             self._proved.update(_nearest_cause(root, unseen) for root in roots if root in unseen)
             self._forget()
 

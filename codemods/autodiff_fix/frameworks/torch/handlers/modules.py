@@ -163,6 +163,12 @@ def _unwrapped(machine: Machine, model: Model, name: str, site: Site) -> Value |
     return model if _is_module(model) else None
 
 
+@overlay.read(Layer, "__class__")
+def _class_of(machine: Machine, layer: Layer, name: str, site: Site) -> Value | None:
+    is_known = layer.framework == TORCH and layer.copy_of is None
+    return External(f"torch.nn.{layer.type_name}") if is_known else None
+
+
 @overlay.method(Model, "children", "modules")
 def _submodules(machine: Machine, model: Model, name: str, given: Call) -> Value:
     members = sorted(Families().members(model), key=by_time)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from autodiff_fix.execution.measured import TORCH
-from autodiff_fix.execution.values import NONE, Const, External, Tensor, Unknown, Value
+from autodiff_fix.execution.values import NONE, Const, External, Node, Tensor, Unknown, Value
 from autodiff_fix.frameworks.common.handlers.tensors import operate
 from autodiff_fix.frameworks.torch.names import IN_PLACE_OPTION
 from autodiff_fix.interpreter import dataflow
@@ -51,9 +51,17 @@ def _operation(machine: Machine, callee: External, given: Call) -> Value:
 def _rearrange(machine: Machine, callee: External, given: Call) -> Value | None:
     if not given.positional:
         return None
+    pattern = getattr(given.get(1, "pattern"), "value", None)
+    if callee.last == "rearrange" and isinstance(given.first, Node) and _merges_no_axes(pattern):
+        return dataflow.derive(machine, given.site, "view", [given.first])
     kind = Unknown if callee.last.startswith("pack") else None
     op = f"<{callee.last}>"
     return dataflow.may_save(dataflow.derive(machine, given.site, op, [given.first], kind))
+
+
+def _merges_no_axes(pattern: object) -> bool:
+    """To split and to reorder axes never takes a copy."""
+    return isinstance(pattern, str) and "(" not in pattern.partition("->")[2].replace("()", "")
 
 
 @overlay.function("torch.nn.utils.rnn.pad_packed_sequence")

@@ -4,6 +4,7 @@ These programs mostly run, and learn nothing or the wrong thing:
 
 - The loss is wrapped in a new tensor (`torch.tensor(losses)`, `Variable(loss.data)`), detached, or
   computed under `no_grad`, so no gradient reaches the weights that the optimizer holds.
+- A model's `forward` copies a layer's output into a new tensor, so only the later layers train.
 - The optimizer was built on another network's parameters.
 - One term of the loss is constant: it sees a detached output, or it is made from an
   `autograd.grad` without `create_graph=True`, as in a gradient penalty.
@@ -55,6 +56,7 @@ from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
 )
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import NeverZeroed, never_zeroed_in
 from autodiff_fix.rules.torch.cut_graph.rewrapped_result import rewrapped_results_in
+from autodiff_fix.rules.torch.cut_graph.untrained_layers import untrained_layers_in
 from autodiff_fix.rules.torch.cut_graph.zeroing import is_in_closure, zeroing_fix
 from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
 
@@ -76,6 +78,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
                 yield _zeroed_too_late(facts, fault)
     yield from (_never_zeroed(facts, each) for each in never_zeroed_in(facts))
     yield from dropped_batches_in(facts)
+    yield from untrained_layers_in(facts)
 
 
 def _detached_loss(facts: Facts, fault: DetachedLoss) -> Fault:

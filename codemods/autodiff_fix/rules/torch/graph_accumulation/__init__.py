@@ -77,7 +77,8 @@ def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
 def _detaching_fix(cuts: list[Site] | None) -> Fix:
     if not cuts:
         raise Declined("no expression on the way to the store can be detached for it alone")
-    description = f"store {listed([site.text for site in cuts])} without its graph"
+    names = list(dict.fromkeys(site.text for site in cuts))
+    description = f"store {listed(names)} without {'their graphs' if names[1:] else 'its graph'}"
     return Fix(description, Safety.SAFE, tuple(Detach(site.span) for site in cuts))
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from autodiff_fix.execution.certainty import is_usual_repeat
 from autodiff_fix.execution.context import Frame, Loop
 from autodiff_fix.execution.events import Access, Append, Delete, Write
-from autodiff_fix.execution.facts import Facts
+from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import (
     is_linear,
     is_unknown,
@@ -20,7 +20,7 @@ from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.names import KEEPS_IDENTITY, TENSOR_METHODS
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
-from autodiff_fix.frameworks.torch.facts.passes import passes_through
+from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.interpreter.containers import ITEM
@@ -86,9 +86,17 @@ def _is_tensor(facts: Facts, run: Execution, value: Node) -> bool:
     uses = (e for e in run.users_of(origin) if e.op not in (Op.CALL, Op.ELEMENT, *_ARITHMETIC))
     return (
         any(not each.cut or each.op == "item" for each in uses)
-        or origin in passes_through(facts)
+        or origin in _terms_of_losses(facts)
         or any(hints.suggests_loss(each) for each in (value.site.text, origin.name))
     )
+
+
+@derived
+def _terms_of_losses(facts: Facts) -> set[Node]:
+    """Not what a loss is divided by, which may be a count."""
+    is_live = weights_of(facts).is_live
+    roots = (root for each in passes_of(facts) for root in each.roots)
+    return set(upstream(roots, lambda node: is_linear(node, is_live)))
 
 
 def _builds_one_graph(run: Execution, store: Access, loop: Loop) -> bool:

@@ -66,9 +66,12 @@ def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
             if store.context.iterations:
                 by_site[store.site.node].append((run, store))
                 slot = type(store), store.owner, store.name
-                if earlier := latest.get((slot, store.site)) or latest.get(slot):
+                # A loop over a meter's items writes each of them at one place.
+                item = tuple(e.number for e in store.context.iterations if e.loop.unrolled)
+                keys = (slot, store.site, item), (slot, store.site), slot
+                if earlier := next(filter(None, map(latest.get, keys)), None):
                     previous[store] = earlier
-                latest[slot] = latest[slot, store.site] = store
+                latest.update(dict.fromkeys(keys, store))
     for stores in by_site.values():
         nodes = [node for _, store in stores for node in nodes_in(store.value)]
         is_repeated = any(store in previous for _, store in stores)
@@ -149,7 +152,9 @@ def _retained_by(
         return None
     # A derivative that is given a graph is one more operation, as in a Laplacian.
     trains = any(not (e.returns_gradients and e.creates_graph) for e in run.during(Backward, loop))
-    if not trains and _works_out_one_result(facts, loop, behind, saved):
+    if not trains and (
+        _works_out_one_result(facts, loop, behind, saved) or _is_rollout(run, earlier, loop)
+    ):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
     if not is_spent and _may_be_used_unseen(facts, run, earlier, store, saved):
@@ -166,6 +171,20 @@ def _retained_by(
     ]
     sites = [site for each in cuts for site in each or ()]
     return RetainedGraphs(store, loop, None if None in cuts else sites)
+
+
+def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:
+    """The next iteration goes on from what is stored, and so keeps its graph anyway."""
+    now = store.context.iteration_of(loop)
+    parts = upstream(nodes_in(store.value), lambda node: node.op in (Op.USE, "set_item"))
+    fresh = (e for e in parts if e.context.iteration_of(loop) == now)
+    return any(
+        not user.cut and user.op != Op.USE and user.context.iteration_of(loop) not in (now, None)
+        for node in fresh
+        if node.site.statement != store.site.statement
+        for user in run.users_of(node)
+        if user.site.statement != store.site.statement
+    )
 
 
 @derived

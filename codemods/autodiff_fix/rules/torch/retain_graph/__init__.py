@@ -11,8 +11,8 @@ network, or a recurrent state may be differentiated through weights that have si
 +disc_loss.backward()
 ```
 
-The flag is left alone where a later pass needs the graph, where `create_graph` is set, and where
-the graph goes to code that is out of sight.
+The flag is left alone where a later pass needs the graph, where `create_graph` is set, where the
+graph goes to code that is out of sight, and where two passes may share one that comes from there.
 
 Fix safety: safe. The flag goes together with the repair that `second-backward` or `carried-state`
 would make, and the fix says so if that changes what the program computes.

@@ -77,11 +77,35 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
     is_stepped = any(step.time > event.time for step in run.all(Step)[-1:])
     if not (is_stepped or is_explained) and any(map(_may_bring_a_graph, this.reach)):
         return True
+    if not is_explained and _may_share_an_unseen_graph(facts, this):
+        return True
     if any(_hides_state(facts, node) for node in saved):
         return True
     # After a step, the graph is of little use to a caller.
     is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
     return run.is_open and is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
+
+
+def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
+    """With a later pass, behind what the caller has passed or unseen code has returned."""
+    run, given = this.run, _given_to(facts, this)
+    later = (each for each in passes_by_run(facts)[run] if each.event.time > this.event.time)
+    for other in later if given else ():
+        theirs = _given_to(facts, other)
+        if theirs and not run.between(Step, this.event.time, other.event.time):
+            return True
+        if other.event.site != this.event.site and not given.isdisjoint(theirs):
+            return True
+    return False
+
+
+@derived_for
+def _given_to(facts: Facts, this: Pass) -> set[Node]:
+    """In a whole program that applies its own networks, the unknown values are data or settings."""
+    if not this.run.is_open and any(map(weights_of(facts).is_source, this.reach)):
+        return set()
+    unknown = (each for each in this.reach if is_unknown(each) and is_uncut(each))
+    return {each for each in unknown if _may_bring_a_graph(each) or each.op == Op.ELEMENT}
 
 
 @derived_for
