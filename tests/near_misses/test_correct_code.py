@@ -691,17 +691,40 @@ ON_TORCH = {
         "first.requires_grad = True\nsecond = first.clone()",
         "lost-leaf",
     ),
-    "two losses come from the caller": (
+    "a helper is given the loss": (
         """
-        def update(first, second, weight):
+        def update(loss, weight):
             opt.zero_grad()
-            (first * weight).backward(retain_graph=True)
-            (second * weight).backward()
+            (loss * weight).backward(retain_graph=True)
             opt.step()
         """,
-        "(second * weight).backward()",
+        "(loss * weight)",
+        "(net(loss).sum() * weight)",
+        "retain-graph",
+    ),
+    "the batches are parts of what unseen code has computed": (
+        """
+        from features import embed
+        for x in embed(graph).split(32):
+            opt.zero_grad()
+            net(x).sum().backward(retain_graph=True)
+            opt.step()
+        """,
+        ".split(32)",
         "",
         "retain-graph",
+    ),
+    "gradients are zeroed by a slice": (
+        """
+        for x in batches:
+            net(x).sum().backward()
+            opt.step()
+            for each in net.parameters():
+                each.grad[:] = 0
+        """,
+        "each.grad[:] = 0",
+        "pass",
+        "cut-graph",
     ),
     "two heads are given the same features": (
         """

@@ -402,3 +402,37 @@ for x, y in loader:
     fair.optimize(x)
 """
     assert safeties(code) == ["unsafe"]
+
+
+@pytest.mark.parametrize(
+    ("term", "safety"),
+    [
+        ("penalty = model(x).exp().sum()", "safe"),
+        ("penalty = sum(model(x * i).exp().sum() for i in range(count))", "safe"),
+        ("penalty = sum(model(each).exp().sum() for each in extras)", "unsafe"),
+        ("penalty = 0\n    for each in extras: penalty += model(each).exp().sum()", "unsafe"),
+        ("_, penalty = encoder(x)", "unsafe"),
+        ("_, penalty = encoder(x); print(penalty.item())", "safe"),
+    ],
+)
+def test_what_may_be_a_plain_number_is_not_safely_detached(term, safety):
+    code = f"""{TORCH}
+total = 0
+for x, y in loader:
+    {term}
+    opt.zero_grad(); (F.mse_loss(model(x), y) + penalty).backward(); opt.step()
+    total += penalty
+"""
+    assert safeties(code) == [safety]
+
+
+@pytest.mark.parametrize(("caller", "safety"), [("", "unsafe"), ("update(torch.ones(3))", "safe")])
+def test_a_callers_input_may_need_the_retained_graph(caller, safety):
+    code = f"""{TORCH}
+def update(context):
+    opt.zero_grad()
+    model(context).sum().backward(retain_graph=True)
+    opt.step()
+{caller}
+"""
+    assert safeties(code) == [safety]

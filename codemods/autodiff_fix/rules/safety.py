@@ -16,8 +16,8 @@ from autodiff_fix.changes import AddParameter, Detach, Span
 from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.events import Escape
 from autodiff_fix.execution.facts import Facts, derived, derived_for
-from autodiff_fix.execution.graph import is_uncut, upstream
-from autodiff_fix.execution.values import NONE, HeapObject, Node, nodes_in
+from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.execution.values import NONE, HeapObject, Node, Op, nodes_in
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks.common.call_sites import is_called_only_in_sight
 from autodiff_fix.frameworks.keras.backend import backend_of
@@ -25,6 +25,7 @@ from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.frameworks.torch.facts.escapes import hidden_pass_in
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
+from autodiff_fix.frameworks.torch.facts.scalars import is_used_as_tensor, may_be_empty_sum
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.records import Declined, Fault
@@ -58,6 +59,7 @@ def _doubts(facts: Facts, fault: Fault, fix: Fix) -> Iterator[str]:
     yield from _untrained_weights(facts, detached)
     yield from _idle_passes(facts, detached)
     yield from _optimized(facts, detached)
+    yield from _plain_numbers(facts, detached)
     for change in fix.changes:
         if isinstance(change, AddParameter):
             yield from _calls_by_name(facts, change.function)
@@ -157,6 +159,20 @@ def _idle_passes(facts: Facts, detached: list[Node]) -> Iterator[str]:
 def _optimized(facts: Facts, detached: list[Node]) -> Iterator[str]:
     if not given_to_optimizers(facts).isdisjoint(detached):
         yield "an optimizer is given it, and would not train the original"
+
+
+def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
+    """A number has no `detach`."""
+    for node in detached:
+        origin = node.origin
+        if any(isinstance(each, Node) and each.is_skipped for each in wholes(origin)):
+            continue  # The rounds that followed this call have shown what it gives.
+        if is_unknown(origin) and origin.op in (Op.ELEMENT, Op.PART):
+            cause = "since it comes from code that is out of sight"
+        else:
+            cause = "if nothing is added to it" * may_be_empty_sum(node)
+        if cause and not is_used_as_tensor(facts, origin):
+            yield f"`{node.site.text}` may be a plain number, {cause}"
 
 
 def _calls_by_name(facts: Facts, function: Span) -> Iterator[str]:

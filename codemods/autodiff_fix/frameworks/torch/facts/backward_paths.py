@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from autodiff_fix.execution import operations
 from autodiff_fix.execution.conditions import ALWAYS, NEVER, Guard
 from autodiff_fix.execution.events import Overwrite
 from autodiff_fix.execution.facts import Facts
@@ -156,7 +157,8 @@ def _is_drawn(element: Node) -> bool:
 
 def _is_batch(weights: Weights, element: Node) -> bool:
     """What a loop draws from an unknown source, such as a loader, brings no graph with it."""
-    return _is_drawn(element) and not weights.is_live(element)
+    is_of_tensor = element.whole is not None and element.whole.op in operations.RETURNS_SEVERAL
+    return _is_drawn(element) and not (is_of_tensor or weights.is_live(element))
 
 
 def _is_drawn_from_unseen_code(weights: Weights, node: Node) -> bool:

@@ -7,14 +7,18 @@ from functools import reduce
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.conditions import NEVER, Guard
-from autodiff_fix.execution.facts import Facts
+from autodiff_fix.execution.context import Loop
+from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import upstream
-from autodiff_fix.execution.values import Node, Number, Op, Tensor
+from autodiff_fix.execution.values import Array, Const, Node, Number, Op, Tensor
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
+from autodiff_fix.frameworks.torch.facts.passes import passes_of
+from autodiff_fix.sources.ast_queries import last_name
 
 ADDING = frozenset({"add", "sub", "neg", Op.USE, Op.MERGE})
 _ARITHMETIC = ADDING | operations.SCALINGS
+_METHODS = ("item", "numpy", "tolist")
 
 
 def _operands(value: Node) -> list[Node]:
@@ -73,3 +77,56 @@ def may_all_be_absent(facts: Facts, user: Node, guards: list[Guard]) -> bool:
     """Whether a test may have filtered out each of the items that the node is given."""
     conditions = facts.conditions
     return not conditions.implies(user.guard, reduce(conditions.either, guards, NEVER))
+
+
+def is_used_as_tensor(facts: Facts, origin: Node) -> bool:
+    """Whether a pass starts from it, or it is put to a use that no number would serve."""
+    if origin in _losses(facts):
+        return True
+    users = (each for run in facts.runs for each in run.users_of(origin))
+    return any(not _takes_a_number(each) for each in users)
+
+
+@derived
+def _losses(facts: Facts) -> set[Node]:
+    """Each root, and what it is only a multiple of."""
+
+    def is_multiple(node: Node) -> bool:
+        tensors = [each for _, each in node.parents if not isinstance(each, Number)]
+        return node.op == Op.USE or (node.op in operations.SCALINGS and len(tensors) == 1)
+
+    roots = (root for each in passes_of(facts) for root in each.roots)
+    behind = upstream(roots, is_multiple)
+    dividends = (each.parents[0][1] for each in behind if each.op == "div" and each.parents)
+    return {each.origin for each in (*behind, *dividends)}
+
+
+def _takes_a_number(user: Node) -> bool:
+    if user.op == Op.CALL:
+        return not (user.weight_owner or hints.suggests_loss(user.name))
+    return user.op in _ARITHMETIC or (isinstance(user, Number | Array) and user.op not in _METHODS)
+
+
+def may_be_empty_sum(value: Node) -> bool:
+    """It starts from a number, and only a loop over items that may be lacking adds tensors."""
+    loops = {each.loop for each in value.context.iterations}
+    added = upstream([value], lambda node: node.op in ADDING or _is_python_sum(node))
+    tensors = [e for e in added if not (e.op in ADDING or _is_python_sum(e) or e.cut)]
+    has_start = any(
+        _is_python_sum(node) or (node.op == "add" and isinstance(node.operands[0], Const))
+        for node in added
+    )
+    return has_start and all(
+        any(_may_be_empty(each.loop) for each in node.context.iterations if each.loop not in loops)
+        for node in tensors
+    )
+
+
+def _is_python_sum(node: Node) -> bool:
+    return node.op == "sum" and isinstance(getattr(node.site.node, "func", None), ast.Name)
+
+
+def _may_be_empty(loop: Loop) -> bool:
+    header = loop.site.node
+    source = getattr(next(iter(getattr(header, "generators", ())), header), "iter", header)
+    return not (loop.unrolled or loop.is_presumed or last_name(source) == "range")

@@ -140,9 +140,9 @@ def _is_changed_by_hand(gradient: GradientRead) -> bool:
     """As by `p.grad.mul_(decay)`, which keeps a part on purpose."""
     statement = gradient.site.statement.node
     is_in_place = isinstance(statement, ast.Expr) and last_name(statement.value).endswith("_")
-    return is_in_place or (
-        isinstance(statement, ast.AugAssign) and ".grad" in ast.unparse(statement.target)
-    )
+    targets = getattr(statement, "targets", [getattr(statement, "target", None)])
+    is_assigned = isinstance(statement, ast.Assign | ast.AugAssign)
+    return is_in_place or (is_assigned and ".grad" in ast.unparse(targets[0]))
 
 
 def _is_left_out(facts: Facts, run: Execution, owner: HeapObject, zeros: list[Zero]) -> bool:

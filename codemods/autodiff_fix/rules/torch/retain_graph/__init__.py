@@ -14,8 +14,9 @@ network, or a recurrent state may be differentiated through weights that have si
 The flag is left alone where a later pass needs the graph, where `create_graph` is set, where the
 graph goes to code that is out of sight, and where two passes may share one that comes from there.
 
-Fix safety: safe. The flag goes together with the repair that `second-backward` or `carried-state`
-would make, and the fix says so if that changes what the program computes.
+Fix safety: safe, unless a caller that is out of sight gives the loss an input. The flag goes
+together with the repair that `second-backward` or `carried-state` would make, and the fix says so
+if that changes what the program computes.
 """
 
 from __future__ import annotations
@@ -23,14 +24,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 
 from autodiff_fix.execution.facts import Facts
+from autodiff_fix.execution.values import by_time
 from autodiff_fix.findings import Concern, Fix, Reference, Safety
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.conflicts import Conflict, Remedy
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.shared.flags import switched_off
-from autodiff_fix.rules.torch.retain_graph.avoidable_flags import avoidable_flags
+from autodiff_fix.rules.torch.retain_graph.avoidable_flags import avoidable_flags, unseen_inputs_of
 from autodiff_fix.rules.torch.shared import passes
+from autodiff_fix.rules.torch.shared.doubts import fix_unless
 from autodiff_fix.sources.sites import Site
 
 
@@ -39,11 +42,14 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         if flag.conflicts:
             yield _hidden(facts, flag.site, flag.conflicts)
         else:
-            yield _needless(flag.site, flag.passes[0])
+            yield _needless(facts, flag.site, flag.passes)
 
 
-def _needless(flag: Site, this: Pass) -> Fault:
-    fix = Fix("remove `retain_graph=True`", Safety.SAFE, (switched_off(this.event.site, flag),))
+def _needless(facts: Facts, flag: Site, alike: list[Pass]) -> Fault:
+    this, given = alike[0], [node for each in alike for node in unseen_inputs_of(facts, each)]
+    names = [node.name or node.site.text for node in sorted(given, key=by_time)]
+    doubt = f"`{names[0]}` may bring a graph that is used again" if names else ""
+    fix = fix_unless(doubt, "remove `retain_graph=True`", [switched_off(this.event.site, flag)])
     return Fault(
         at=flag.span,
         message=f"the graph of `{passes.loss_name(this)}` is retained, but no later pass uses it",

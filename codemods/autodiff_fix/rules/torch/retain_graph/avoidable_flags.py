@@ -88,10 +88,12 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
 
 def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
     """With a later pass, behind what the caller has passed or unseen code has returned."""
-    run, given = this.run, _given_to(facts, this)
+    run, given = this.run, unseen_inputs_of(facts, this)
+    if given and not any(map(weights_of(facts).is_live, this.reach)):
+        return True  # The whole graph is another's, as in a helper that is given the loss.
     later = (each for each in passes_by_run(facts)[run] if each.event.time > this.event.time)
     for other in later if given else ():
-        theirs = _given_to(facts, other)
+        theirs = unseen_inputs_of(facts, other)
         if theirs and not run.between(Step, this.event.time, other.event.time):
             return True
         if other.event.site != this.event.site and not given.isdisjoint(theirs):
@@ -100,7 +102,7 @@ def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
 
 
 @derived_for
-def _given_to(facts: Facts, this: Pass) -> set[Node]:
+def unseen_inputs_of(facts: Facts, this: Pass) -> set[Node]:
     """In a whole program that applies its own networks, the unknown values are data or settings."""
     if not this.run.is_open and any(map(weights_of(facts).is_source, this.reach)):
         return set()
