@@ -831,6 +831,123 @@ ON_TORCH = {
         "each.scale = net(each.scale)",
         "carried-state",
     ),
+    **{
+        f"a state in a dict is dropped by {drop}": (
+            f"""
+            state = {{}}
+            for x in batches:
+                state["h"] = net(state.get("h", x))
+                step(state["h"].sum())
+                {drop}
+            """,
+            drop,
+            "pass",
+            "carried-state",
+        )
+        for drop in ("state.clear()", "del state['h']", "state.pop('h')")
+    },
+    **{
+        f"a model's state is reset by {reset}": (
+            f"""
+            from spiking import reset_net
+            class Cell(nn.Module):
+                def __init__(self):
+                    super().__init__()
+                    self.inner, self.h = net, None
+                def forward(self, x):
+                    self.h = self.inner(x if self.h is None else self.h)
+                    return self.h
+            cell = Cell()
+            for x in batches:
+                step(cell(x).sum())
+                {reset}
+            """,
+            reset,
+            "pass",
+            "carried-state",
+        )
+        for reset in (
+            "cell.__dict__['h'] = None",
+            "vars(cell).update(h=None)",
+            "[each.detach_() for each in vars(cell).values()]",
+            "[setattr(cell, name, None) for name in names]",
+            "delattr(cell, 'h')",
+            "torch.detach_(cell.h)",
+            "reset_net(cell)",
+            "cell.register_forward_pre_hook(forget)",
+        )
+    },
+    "switching modes resets a part": (
+        """
+        class Cell(nn.Module):
+            h = None
+            def train(self, mode=True):
+                self.h = None
+            def forward(self, x):
+                self.h = net(x if self.h is None else self.h)
+                return self.h
+        model = nn.Sequential(Cell())
+        for x in batches:
+            model.train()
+            step(model(x).sum())
+        """,
+        "self.h = None",
+        "pass",
+        "carried-state",
+    ),
+    **{
+        f"an encoder is trained through {way}": (
+            f"""
+            from elsewhere import update
+            encoder = nn.Linear(2, 2)
+            for x in batches:
+                z = encoder(x).tanh()
+                opt.zero_grad()
+                net(z).sum().backward(retain_graph=True)
+                net(z).exp().sum().backward()
+                opt.step()
+                {way}
+            """,
+            way,
+            "pass",
+            "retain-graph",
+        )
+        for way in (
+            "update(encoder)",
+            "opt.param_groups[0]['params'].extend(encoder.parameters())",
+            "[p.register_post_accumulate_grad_hook(update) for p in encoder.parameters()]",
+        )
+    },
+    "a worker's gradients are handed to the shared model": (
+        """
+        worker = nn.Linear(2, 2)
+        for x in batches:
+            worker.zero_grad()
+            worker(x).sum().backward()
+            for shared, own in zip(net.parameters(), worker.parameters()):
+                shared._grad = own._grad
+            opt.step()
+        """,
+        "shared._grad = own._grad",
+        "pass",
+        "cut-graph",
+    ),
+    **{
+        f"a history is kept small by {way}": (
+            f"""
+            history = []
+            for x in batches:
+                loss = net(x).sum()
+                history.append(loss)
+                step(loss)
+                {way}
+            """,
+            way,
+            "pass",
+            "graph-accumulation",
+        )
+        for way in ("history = history[-10:]", "loss.detach_()")
+    },
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

@@ -26,12 +26,13 @@ def known_vocabulary() -> Vocabulary:
 @cache
 def known_overlay() -> Overlay:
     """That of the standard library and of every framework."""
-    from autodiff_fix.interpreter import reflection, standard_library
+    from autodiff_fix.interpreter import object_dicts, reflection, standard_library
     from autodiff_fix.interpreter.overlays import Overlay
 
     homes = [f"{each}.handlers" for each in _below(__name__)]
     modules = (importlib.import_module(each) for home in homes for each in _below(home) or [home])
-    return Overlay(*(each.overlay for each in (standard_library, reflection, *modules)))
+    of_python = standard_library, reflection, object_dicts
+    return Overlay(*(each.overlay for each in (*of_python, *modules)))
 
 
 def _below(package: str) -> list[str]:

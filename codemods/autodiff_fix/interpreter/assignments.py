@@ -17,6 +17,7 @@ from autodiff_fix.execution.values import (
     Lazy,
     Node,
     Op,
+    Table,
     Tensor,
     Unknown,
     Value,
@@ -150,6 +151,8 @@ def _delete_from(machine: Machine, target: ast.expr, owner: Value) -> Value:
         if isinstance(owner, Items):
             is_all = ast.unparse(target.slice) in (":", "0:")
             containers.remove(machine, owner, site, everything=is_all)
+        elif isinstance(owner, Table):
+            containers.forget(machine, owner, expressions.evaluate(machine, target.slice), site)
         return NONE
     owner = identity(owner)
     if isinstance(target, ast.Attribute) and attributes.write_by_overlay(

@@ -214,6 +214,8 @@ def _objects(machine: Machine, name: str, given: Call) -> Value | None:
             return attributes.read(machine, first, attribute, site)
         case "setattr" if isinstance(attribute, str):
             return attributes.write(machine, first, attribute, given.get(2) or NONE, site)
+        case "delattr" if isinstance(attribute, str):
+            return attributes.write(machine, first, attribute, NONE, site)
         case "getattr" | "setattr" | "eval" | "exec":
             machine.lose_track(site, f"`{name}` is given a name that is only known at run time")
             if name == "setattr" and isinstance(first, Instance):
@@ -222,8 +224,9 @@ def _objects(machine: Machine, name: str, given: Call) -> Value | None:
 
 
 def _set_any_tensor(machine: Machine, owner: Instance, value: Value, site: Site) -> None:
-    """A loop that detaches all of an object's state looks like this."""
-    if isinstance(value, Node) and value.origin.cut is Cut.DETACH:
+    """A loop that detaches or resets all of an object's state looks like this."""
+    is_empty = value == NONE or (isinstance(value, Items) and not value.entries)
+    if is_empty or (isinstance(value, Node) and value.origin.cut is Cut.DETACH):
         for name, old in list(owner.cells.items()):
             if any(node.parents for node in nodes_in(old)):
                 attributes.write(machine, owner, name, value, site)

@@ -26,6 +26,7 @@ from autodiff_fix.execution.values import (
     Value,
     contents,
     key_of,
+    nodes_in,
 )
 from autodiff_fix.interpreter import attributes, calls, dataflow, loops, opaque_calls
 from autodiff_fix.interpreter.machine import Call, Machine
@@ -331,6 +332,20 @@ def _look_up(
     return machine.any_of(samples, (len(samples), key_of(key)), site)
 
 
+def forget(machine: Machine, table: Table, key: Value | None, site: Site) -> None:
+    """Takes the tensors under the key out, or all of them. What a lookup then gives is unknown."""
+    cell = key and _cell(key)
+    if cell is None:
+        machine.access(Delete, site, table, ITEM, table)
+    if key is None:
+        left = ((machine.conditions.without(g, machine.guard), e) for g, e in table.others)
+        machine.change(table, "others", tuple(each for each in left if each[0] != NEVER))
+    for name, old in list(table.cells.items()):
+        if (key is None or name == cell) and any(node.parents for node in nodes_in(old)):
+            machine.access(Delete, site, table, name, old)
+            machine.store(table, name, machine.unknown(site), site)
+
+
 def _pairs_of(machine: Machine, table: Table, site: Site) -> Items:
     # Its other cells are attributes, which a subclass of `dict` allows.
     pairs = [(table.keys[c], machine.narrow(v)) for c, v in table.cells.items() if c in table.keys]
@@ -356,7 +371,13 @@ def table_method(machine: Machine, table: Table, name: str, call: Call) -> Value
     if name in ("keys", "values"):
         return _column(machine, table, int(name == "values"), site)
     if name in ("get", "pop"):
-        return _look_up(machine, table, call.first, site, call.get(1) or NONE)
+        found = _look_up(machine, table, call.first, site, call.get(1) or NONE)
+        if name == "pop":
+            forget(machine, table, call.first, site)
+        return found
+    if name == "clear":
+        forget(machine, table, None, site)
+        return NONE
     if name == "setdefault":
         if _cell(call.first) not in table.cells:
             put(machine, table, call.first, call.get(1) or NONE, site)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from autodiff_fix.execution.context import Loop
-from autodiff_fix.execution.events import Access, Append, Delete, Read, Write
+from autodiff_fix.execution.events import Access, Append, Delete, Escape, Read, Write
 from autodiff_fix.execution.facts import Facts, derived_for
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import nodes_in
+from autodiff_fix.execution.values import Instance, Model, function_in, nodes_in
 from autodiff_fix.index.vocabulary import words
 from autodiff_fix.sources.ast_queries import Definition, is_written, last_name
 from autodiff_fix.sources.sites import File, Site
 
 _EMPTIES = words("clear detach_ pop popleft")
+_RESETS = re.compile(r"(?:reset|detach|init)(?:_|$)")
 
 
 @derived_for
@@ -55,6 +57,30 @@ def may_be_reset_between(facts: Facts, question: tuple[Execution, Loop]) -> bool
         for name in sorted(names - {""})
         for each in mentions_nearby(facts, (name,))
     )
+
+
+@derived_for
+def has_unseen_reset(facts: Facts, question: tuple[Execution, Loop]) -> bool:
+    """Whether a model that keeps a state has a hook, or a method, to reset it that may be run.
+
+    A library runs such a method where it is given the model to reset, and `train()` runs its own.
+    """
+    run, loop = question
+    stores: list[Access] = [*run.during(Write, loop), *run.during(Append, loop)]
+    keepers = {e.owner for e in stores if isinstance(e.owner, Instance) and e.owner.is_network}
+    if not keepers:
+        return False
+    resets = (each for each in run.during(Escape, loop) if _RESETS.match(each.callee))
+    if any(isinstance(value, Model) for each in resets for value in each.values):
+        return True
+    entered = {frame.function.node for frame in run.frames if frame.function}
+    modes = (function_in(c.members.get("train")) for each in keepers for c in each.of.lineage)
+    is_left_out = any(each and each.node not in entered and _assigns(each.node) for each in modes)
+    return is_left_out or any(each.callee.endswith("pre_hook") for each in run.all(Escape))
+
+
+def _assigns(function: ast.AST) -> bool:
+    return any(isinstance(each, ast.Attribute) and is_written(each) for each in ast.walk(function))
 
 
 def _is_from_before(read: Read, loop: Loop) -> bool:

@@ -5,6 +5,8 @@ A pass owns the weights whose optimizer steps after it, with no zeroing in betwe
 
 from __future__ import annotations
 
+import ast
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,11 +14,12 @@ from operator import attrgetter
 
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import call_path, loop_between
-from autodiff_fix.execution.events import Overwrite
+from autodiff_fix.execution.events import Escape, Overwrite
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_unknown, leading_to
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import HeapObject, Node, Op, Unknown
+from autodiff_fix.execution.values import HeapObject, Model, Node, Op, Unknown
+from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.objects import Layer, Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass, trace_passes, zeroed_before
@@ -78,7 +81,7 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Execution, passes: li
                 _own_by_intent(weights, each, owner, intent)
             elif not _own_by_use(facts, each, owner):
                 is_held = bool(weights.optimizers_of(owner))
-                may_be_stepped = is_held or has_open
+                may_be_stepped = is_held or has_open or owner in _given_away(facts, run)
                 is_spare_leaf = only_reads and getattr(owner, "is_leaf", False)
                 if (
                     not (has_updates or is_spare_leaf)
@@ -115,6 +118,17 @@ def _settle_ownership(facts: Facts, weights: Weights, run: Execution, passes: li
                 if weights.owner_of(n) in each.owned or (n in probed and not n.is_leaf)
             }
             each.needed = leading_to(each.reach, goals.__contains__)
+
+
+@derived_for
+def _given_away(facts: Facts, run: Execution) -> set[HeapObject]:
+    """The weights that a statement hands to unseen code once there are gradients to apply."""
+    later = run.between(Escape, run.all(Backward)[0].time, math.inf)
+    calls = (e for e in later if isinstance(e.site.parent.node, ast.Expr))
+    given = (v for e in calls if not hints.suggests_logging(e.callee) for v in e.values)
+    owners = (getattr(getattr(v, "origin", v), "weight_owner", v) for v in given)
+    members = weights_of(facts).families.members
+    return {member for each in owners if isinstance(each, Model) for member in members(each)}
 
 
 def _may_train(weights: Weights, this: Pass, network: HeapObject) -> bool:

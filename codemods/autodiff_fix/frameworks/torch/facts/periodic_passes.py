@@ -8,7 +8,7 @@ from autodiff_fix.execution.context import loop_between
 from autodiff_fix.execution.events import Append, Write
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.values import HeapObject, nodes_in
-from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
+from autodiff_fix.frameworks.common.unseen_code import has_unseen_reset, may_be_reset_between
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.sources.ast_queries import is_path
@@ -18,7 +18,7 @@ def may_be_cut_in_between(facts: Facts, earlier: HeapObject, this: Pass) -> bool
     """Whether those iterations may reset what the pass carries, under a remainder of their own."""
     conditions, run, event = facts.conditions, this.run, this.event
     loop = loop_between(earlier, event)
-    if loop and may_be_reset_between(facts, (run, loop)):
+    if loop and (may_be_reset_between(facts, (run, loop)) or has_unseen_reset(facts, (run, loop))):
         return True
     if loop is None or conditions.forget(event.guard, conditions.periodic) == event.guard:
         return False

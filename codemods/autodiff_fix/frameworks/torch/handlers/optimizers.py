@@ -40,6 +40,7 @@ overlay.method((Helper, Unknown), "update", "unscale_")(bookkeeping)
 
 # The cell that marks an unknown object whose `zero_grad` has been called.
 _ZEROED = "<zeroed>"
+_ADDS_TO_GROUPS = re.compile(r"(?:\[.*\]\[.params.\])?(?:\.(?:append|extend)\(|\s*\+?=[^=])")
 # An optimizer with such code may take passes, or clear gradients, by itself.
 _DOES_MORE = re.compile(r"zero_grad|backward|autograd|\.grad\s*=[^=]|grad[\w.]*\.(?:zero|fill)_")
 
@@ -94,6 +95,13 @@ def _any_optimizer(machine: Machine, module: External, name: str, given: Call) -
 def _add_group(machine: Machine, optimizer: Optimizer, name: str, given: Call) -> Value:
     _hold(machine, optimizer, given.first, given.site)
     return NONE
+
+
+@overlay.read(Optimizer, "param_groups")
+def _groups(machine: Machine, optimizer: Optimizer, name: str, site: Site) -> None:
+    """Weights that are put there directly are not followed."""
+    if _ADDS_TO_GROUPS.match(site.file.lines_of(site.node).partition(name)[2]):
+        _hold(machine, optimizer, machine.unknown(site), site)
 
 
 def _hold(machine: Machine, optimizer: Optimizer, weights: Value, site: Site) -> None:

@@ -153,7 +153,7 @@ def _detach_in_place(machine: Machine, node: Node, name: str, given: Call) -> Va
     return node
 
 
-@overlay.function("torch.Tensor.detach_")
+@overlay.function("torch.Tensor.detach_ torch.detach_")
 def _unbound_method(machine: Machine, callee: External, given: Call) -> Value:
     return calls.call_method(machine, given.first, callee.last, given.without_first())
 
@@ -177,13 +177,13 @@ def _set_data(machine: Machine, node: Node, name: str, value: Value, site: Site)
     return NONE
 
 
-@overlay.read(Node, "grad")
+@overlay.read(Node, "grad", "_grad")
 def _gradient(machine: Machine, node: Node, name: str, site: Site) -> Value:
     _emit_about(machine, GradientRead, node, site)
     return machine.node(site, Op.GRADIENT, Tensor, whole=node.origin)
 
 
-@overlay.write(Node, "grad")
+@overlay.write(Node, "grad", "_grad")
 def _set_gradient(machine: Machine, node: Node, name: str, value: Value, site: Site) -> Value:
     _emit_about(machine, Zero, node, site)
     return NONE
@@ -200,7 +200,7 @@ def _change_gradient(machine: Machine, node: Node, name: str, given: Call) -> Va
     return node
 
 
-@overlay.method(Node, "retain_grad", "register_hook")
+@overlay.method(Node, "retain_grad", "register_hook", "register_post_accumulate_grad_hook")
 def _keep_gradient(machine: Machine, node: Node, name: str, given: Call) -> Value:
     _emit_about(machine, GradientRead, node, given.site)
     machine.record(NeedsGraph, given.site, subject=node.origin)

@@ -37,7 +37,8 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
     values = [
         value
         for value in filter(is_live, nodes_in(store.value))
-        if any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
+        if value.origin.detached_at is None
+        and any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
     ]
     is_repeated = facts.conditions.go_together(earlier.guard, store.guard)
     if not values or not (is_repeated or is_usual_repeat(facts, earlier, store)):
@@ -46,7 +47,7 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         return False  # It is kept for its `.grad`.
     if any(left_untrained_by(facts, node) for node in values):
         return False  # It was meant for a pass, which is another fault.
-    if _builds_one_graph(run, store, loop):
+    if _builds_one_graph(run, store, loop) or _is_latest_few(store):
         return False
     if isinstance(store, Write) and isinstance(store.owner, Items | Table) and store.name == ITEM:
         is_emptied = any(each.owner is store.owner for each in run.during(Delete, loop))
@@ -59,6 +60,14 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         return not (getattr(store.owner, "bounded", False) or is_emptied or is_replaced)
     summed = upstream(values, lambda node: is_linear(node, is_live) or node.op in _JOINS)
     return not set(nodes_in(earlier.value)).isdisjoint(summed)
+
+
+def _is_latest_few(store: Access) -> bool:
+    """As in `history = history[-10:]`."""
+    match store.site.statement.node:
+        case ast.Assign(value=ast.Subscript(slice=ast.Slice(lower=ast.UnaryOp(ast.USub())))):
+            return isinstance(store.value, Items)
+    return False
 
 
 def _has_new_key_each_round(store: Access, loop: Loop) -> bool:
