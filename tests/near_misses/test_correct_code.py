@@ -948,6 +948,94 @@ ON_TORCH = {
         )
         for way in ("history = history[-10:]", "loss.detach_()")
     },
+    "a meter asks for a Variable first": (
+        """
+        from torch.autograd import Variable
+        total = 0
+        for x in batches:
+            loss = criterion(net(x))
+            step(loss)
+            if isinstance(loss, Variable):
+                loss = loss.data.sum()
+            elif isinstance(loss, torch.Tensor):
+                loss = loss.sum()
+            total += loss
+        """,
+        "loss.data.sum()",
+        "loss.sum()",
+        "graph-accumulation",
+    ),
+    "a sum is in place only for inference": (
+        """
+        class Block(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.inner = nn.Linear(2, 2)
+            def forward(self, x):
+                y = torch.relu(self.inner(x))
+                if not self.training:
+                    y += x
+                return y
+        """,
+        "not self.training",
+        "self.training",
+        "inplace-op",
+    ),
+    "a checkpoint's result is overwritten": (
+        """
+        from torch.utils.checkpoint import checkpoint
+        def block(x):
+            return torch.relu(net(x))
+        for x in batches:
+            y = checkpoint(block, x, use_reentrant=False)
+            y += 1
+            step(y.sum())
+        """,
+        "checkpoint(block, x, use_reentrant=False)",
+        "block(x)",
+        "inplace-op",
+    ),
+    "a range picks a copy": (
+        """
+        for x in batches:
+            y = torch.sigmoid(net(x))[range(5)]
+            y *= 2
+            step(y.sum())
+        """,
+        "range(5)",
+        ":5",
+        "inplace-op",
+    ),
+    "a forward pass takes a snapshot of the weights": (
+        """
+        critic = nn.Linear(2, 2)
+        tuner = torch.optim.SGD(critic.parameters(), lr=0.1)
+        for x in batches:
+            y = nn.functional.linear(net(x), critic.weight.clone())
+            tuner.zero_grad(); critic(x).sum().backward(); tuner.step()
+            step(y.sum())
+        """,
+        ".clone()",
+        "",
+        "stale-graph",
+    ),
+    **{
+        f"a table is frozen by {way}": (
+            f"""
+            table = nn.Embedding(3, 3)
+            {way}
+            table.eval()
+            print(table(words).numpy())
+            """,
+            way,
+            "pass",
+            "missing-detach",
+        )
+        for way in (
+            "table.weight = nn.Parameter(vectors, requires_grad=False)",
+            "[each.detach_() for each in table.parameters()]",
+        )
+    },
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

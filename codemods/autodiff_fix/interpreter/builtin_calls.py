@@ -266,7 +266,7 @@ def _doubt_unless_tensor(machine: Machine, value: Value, is_tensor: Guard, test:
     if is_tensor in (ALWAYS, NEVER) or not isinstance(name, ast.Name) or branch is None:
         return
     code = branch.file.lines_of(branch.node)
-    is_cut = any(f"{name.id}.{each}(" in code for each in machine.vocabulary.cutting_methods)
+    is_cut = any(f"{name.id}.{each}" in code for each in machine.vocabulary.cutting_methods)
     if not is_cut and not any(isinstance(e, ast.Break) for e in ast.iter_child_nodes(branch.node)):
         return
 

@@ -213,7 +213,8 @@ def is_basic_index(index: Value) -> bool:
     if isinstance(index, Items):
         is_tuple = index.type_name == "tuple" and all(is_basic_index(e) for _, e in index.entries)
         return is_tuple or index.type_name == "slice"
-    return isinstance(index, Const) or (isinstance(index, Number) and index.origin.op != "tolist")
+    is_number = isinstance(index, Number) and index.origin.op not in ("tolist", "range", Op.COUNT)
+    return is_number or isinstance(index, Const)
 
 
 def subject_of(node: Node) -> tuple[HeapObject, bool] | None:

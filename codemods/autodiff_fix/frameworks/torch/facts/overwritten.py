@@ -22,6 +22,7 @@ from autodiff_fix.frameworks.torch.facts.passes import passes_by_run
 from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_between
 from autodiff_fix.frameworks.torch.facts.saved_tensors import saved_by
 from autodiff_fix.frameworks.torch.facts.storage import Storages, last_move
+from autodiff_fix.sources.ast_queries import last_name
 
 # Under these, what is saved is a copy, or its version is not checked.
 _SAVES_COPIES = re.compile(r"saved_tensors_hooks|save_on_cpu|allow_mutation_on_saved_tensors")
@@ -86,6 +87,8 @@ def _is_noticed(facts: Facts, found: Overwritten) -> bool:
         return False
     if saved is not saver and _may_be_cast(facts, saver):
         return False
+    if _is_recomputed(saver, write):
+        return False
     if write.detaches:
         return _loses_its_history(facts, found)
     if isinstance(layer := write.layer, Layer):
@@ -95,6 +98,12 @@ def _is_noticed(facts: Facts, found: Overwritten) -> bool:
         )
         return not is_idle and not count_in_files(facts, _SETS_OPTION)
     return True
+
+
+def _is_recomputed(saver: Node, write: InPlace) -> bool:
+    """A checkpointed function saves nothing until the pass runs it again."""
+    frames = set(saver.context.frame.stack()) - set(write.context.frame.stack())
+    return any(each.call and last_name(each.call.node) == "checkpoint" for each in frames)
 
 
 def _is_tensor(saved: Node, saver: Node) -> bool:

@@ -65,7 +65,8 @@ def _saves_nothing(node: Node) -> bool:
 def _owners_behind(facts: Facts, node: Node, passable: Callable[[Node], bool]) -> list[HeapObject]:
     """The weights that the operation reads, directly or through the passable nodes."""
     weights = weights_of(facts)
-    inputs = upstream((parent for _, parent in node.parents), passable)
+    # A clone is a snapshot, which is made so that the weights may change.
+    inputs = upstream((p for _, p in node.parents), lambda e: passable(e) and e.op != "clone")
     readers = [node, *(e for e in inputs if e.is_leaf or not (e.saves or e.op == Op.WEIGHTS))]
     weight_owners = (weights.owner_of(each) for each in readers)
     return [owner for owner in dict.fromkeys(weight_owners) if owner and weights.is_network(owner)]

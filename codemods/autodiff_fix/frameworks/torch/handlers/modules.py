@@ -163,6 +163,13 @@ def _unwrapped(machine: Machine, model: Model, name: str, site: Site) -> Value |
     return model if _is_module(model) else None
 
 
+@overlay.write(Layer, "weight")
+def _replace_weight(machine: Machine, layer: Layer, name: str, value: Value, site: Site) -> None:
+    """With a parameter that requires no gradient, as for pretrained embeddings."""
+    if layer.framework == TORCH and isinstance(value, Tensor) and value.origin.op == Op.PLAIN:
+        machine.emit(Freeze, site, subject=layer, partial=True, frozen=True)
+
+
 @overlay.read(Layer, "__class__")
 def _class_of(machine: Machine, layer: Layer, name: str, site: Site) -> Value | None:
     is_known = layer.framework == TORCH and layer.copy_of is None

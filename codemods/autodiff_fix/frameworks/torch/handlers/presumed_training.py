@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from autodiff_fix.execution.values import (
     NONE,
+    Const,
     Instance,
     Items,
     Node,
@@ -12,6 +13,7 @@ from autodiff_fix.execution.values import (
     function_in,
     nodes_in,
 )
+from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, Step, Zero
 from autodiff_fix.frameworks.torch.names import TORCH
@@ -30,6 +32,10 @@ def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value 
     if module.framework != TORCH or forward is None:
         return None
     optimizer = machine.emit(Optimizer, site, weights=[dataflow.weights_of(machine, module, site)])
+
+    for each in Families().members(module):
+        if isinstance(each, Instance):
+            machine.store(each, "training", Const(True), site)
 
     def go_backward(output: Value) -> Value:
         if isinstance(output, Items) and output.exact and output.entries:

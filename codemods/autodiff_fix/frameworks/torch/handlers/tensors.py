@@ -146,6 +146,8 @@ def _detach(machine: Machine, node: Node, name: str, given: Call) -> Value:
 
 @overlay.method(Node, "detach_")
 def _detach_in_place(machine: Machine, node: Node, name: str, given: Call) -> Value:
+    if node.origin.op == Op.WEIGHT:
+        _emit_about(machine, Freeze, node, given.site, frozen=True)
     for write in dataflow.write_in_place(machine, given.site, node, []):
         write.detaches = True
     # Not `machine.change`: the facts read it after the run, and so after the trail is undone.
