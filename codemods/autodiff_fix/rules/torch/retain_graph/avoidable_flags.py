@@ -88,17 +88,11 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
 
 def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
     """With a later pass, behind what the caller has passed or unseen code has returned."""
-    run, given = this.run, unseen_inputs_of(facts, this)
-    if given and not any(map(weights_of(facts).is_live, this.reach)):
+    given, event = unseen_inputs_of(facts, this), this.event
+    if given and not any(map(weights_of(facts).is_source, this.reach)):
         return True  # The whole graph is another's, as in a helper that is given the loss.
-    later = (each for each in passes_by_run(facts)[run] if each.event.time > this.event.time)
-    for other in later if given else ():
-        theirs = unseen_inputs_of(facts, other)
-        if theirs and not run.between(Step, this.event.time, other.event.time):
-            return True
-        if other.event.site != this.event.site and not given.isdisjoint(theirs):
-            return True
-    return False
+    others = (each.event for node in given for each in passes_through(facts)[node])
+    return any(each.time > event.time and each.site != event.site for each in others)
 
 
 @derived_for
