@@ -51,6 +51,21 @@ def descend(tf, variable, optimizer):
 
 
 class TestTapes:
+    def test_what_build_computes_from_a_weight_is_on_no_later_tape(self, tf, keras3):
+        class Gate(keras3.layers.Layer):
+            def build(self, shape):
+                self.raw = self.add_weight(shape=(2,))
+                self.gate = tf.nn.sigmoid(self.raw)
+
+            def call(self, x):
+                return x * self.gate
+
+        layer = Gate()
+        layer(tf.ones(2))
+        with tf.GradientTape() as tape:
+            y = layer(tf.ones(2))
+        assert tape.gradient(y, layer.trainable_weights) == [None]
+
     @pytest.mark.parametrize("method", ["gradient", "jacobian", "batch_jacobian"])
     def test_any_question_uses_the_tape_up(self, tf, method):
         x = tf.Variable([[3.0]])

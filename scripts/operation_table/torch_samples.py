@@ -58,7 +58,10 @@ _CALLS = {
         {_REDUCTIONS} softmax log_softmax softmin logsumexp cumsum cumprod cummax cummin
         logcumsumexp unsqueeze squeeze unbind sort argsort topk kthvalue mode multinomial roll diff
     """,
-    "a, 2": "pow split chunk repeat_interleave norm full_like fill",
+    "a, 2": "pow split chunk repeat_interleave full_like fill",
+    "a, 2, 1": "norm",
+    "torch.norm: a, 2": "norm",
+    "Tensor.norm: a, 2": "norm",
     "a, 0.5": f"""
         {_COMPARISONS} add sub subtract mul multiply div divide true_divide pow remainder fmod
         clamp clip clamp_min clamp_max normal quantile

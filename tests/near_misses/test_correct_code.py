@@ -1036,6 +1036,25 @@ ON_TORCH = {
             "[each.detach_() for each in table.parameters()]",
         )
     },
+    "a helper flattens its stages by their class": (
+        """
+        def sequential(*parts):
+            stages = []
+            for part in parts:
+                if isinstance(part, nn.Sequential):
+                    stages += part.children()
+                elif isinstance(part, nn.Module):
+                    stages.append(part)
+            return nn.Sequential(*stages)
+        model = sequential(nn.Linear(2, 2), nn.ReLU(inplace=True), nn.Linear(2, 2))
+        opt.add_param_group({"params": model.parameters()})
+        for x in batches:
+            step(model(x).sum())
+        """,
+        "nn.ReLU(inplace=True)",
+        "nn.Sigmoid(), nn.ReLU(inplace=True)",
+        "inplace-op",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

@@ -354,6 +354,111 @@ ALONE = {
         "rearrange(x[:, 0],",
         "rearrange(x[:, 0].clone(),",
     ),
+    "a tensor is divided by its norm": (
+        "inplace-op",
+        module("self.a = nn.Linear(2, 2)", "y = self.a(x); y /= y.norm(dim=1)\n        return y"),
+        "y /= y",
+        "y = y / y",
+    ),
+    "a residual is added to a layer's input": (
+        "inplace-op",
+        module("self.a = nn.Linear(2, 2)", "x += self.a(x)\n        return x"),
+        "x += self",
+        "x = x + self",
+    ),
+    "an activation is scaled in a chain": (
+        "inplace-op",
+        module("self.a = nn.Linear(2, 2)", "return torch.tanh(self.a(x)).mul_(2)"),
+        "mul_",
+        "mul",
+    ),
+    "a parameter is clamped in forward": (
+        "inplace-op",
+        module(
+            "self.t = nn.Parameter(torch.ones(1))", "self.t.clamp_(0, 1)\n        return x * self.t"
+        ),
+        "t.clamp_",
+        "t.data.clamp_",
+    ),
+    "a layer is set anew in each call": (
+        "untracked-parameter",
+        module(
+            "self.a = nn.Linear(2, 2); self.b = None",
+            "self.b = nn.Linear(2, 2)\n        return self.b(self.a(x))",
+        ),
+        "self.b = nn",
+        "if self.b is None: self.b = nn",
+    ),
+    "a parameter is replaced in each call": (
+        "untracked-parameter",
+        module(
+            "self.w = nn.Parameter(torch.ones(2))",
+            "self.w = nn.Parameter(self.w / 2)\n        return x * self.w",
+        ),
+        "self.w = nn.Parameter(self.w / 2)",
+        "self.w.data /= 2",
+    ),
+    "a temperature is a plain tensor": (
+        "untracked-parameter",
+        module("self.t = torch.tensor(0.5, requires_grad=True)", "return x / self.t"),
+        "torch.tensor(0.5, requires_grad=True)",
+        "nn.Parameter(torch.tensor(0.5))",
+    ),
+    "a parameter is scaled as it is made": (
+        "lost-leaf",
+        module("self.w = nn.Parameter(torch.randn(2)) * 0.01", "return x * self.w"),
+        ") * 0.01",
+        " * 0.01)",
+    ),
+    "a scale is computed once": (
+        "second-backward",
+        module(
+            "self.log = nn.Parameter(torch.ones(2)); self.std = self.log.exp()",
+            "return x * self.std",
+        ),
+        "x * self.std",
+        "x * self.log.exp()",
+    ),
+    "a list of outputs is made a new tensor": (
+        "cut-graph",
+        module(
+            "self.a, self.b = nn.Linear(2, 1), nn.Linear(2, 2)",
+            "return self.b(torch.tensor([self.a(each) for each in x]))",
+        ),
+        "torch.tensor",
+        "torch.stack",
+    ),
+    "an activation is a default argument": (
+        "inplace-op",
+        module(
+            "self.a, self.act = nn.Linear(2, 2), act_layer()",
+            "y = self.act(self.a(x))\n        y += x\n        return y",
+        ).replace("device", "act_layer=nn.ReLU"),
+        "nn.ReLU",
+        "nn.GELU",
+    ),
+    "a loss masks what it has exponentiated": (
+        "inplace-op",
+        module("pass", "y = torch.exp(x)\n        y[0] = 0\n        return y.sum()").replace(
+            "Block", "PairLoss"
+        ),
+        "torch.exp(x)",
+        "torch.exp(x).clone()",
+    ),
+    "a Keras layer computes with its weight in build": (
+        "tape-scope",
+        """
+import keras, tensorflow as tf
+class Gate(keras.layers.Layer):
+    def build(self, shape):
+        self.raw = self.add_weight(shape=(2,))
+        self.gate = tf.nn.sigmoid(self.raw)
+    def call(self, x):
+        return x * self.gate
+""",
+        "x * self.gate",
+        "x * tf.nn.sigmoid(self.raw)",
+    ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
 LOOP = "for x in batches:\n"
@@ -552,6 +657,20 @@ IN_A_LOOP = {
         """,
         "torch.tensor([each.detach().numpy() for each in rows])",
         "torch.stack(rows)",
+    ),
+    "a total is kept at every n-th step": (
+        "graph-accumulation",
+        """
+        total = 0
+        for i, x in enumerate(batches):
+            loss = net(x).mean()
+            loss.backward()
+            if (i + 1) % every == 0:
+                opt.step(); opt.zero_grad()
+                total += loss
+        """,
+        "total += loss",
+        "total += loss.item()",
     ),
 }
 

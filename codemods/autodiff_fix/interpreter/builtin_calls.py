@@ -43,6 +43,7 @@ from autodiff_fix.interpreter import (
     truth,
 )
 from autodiff_fix.interpreter.machine import Call, Machine
+from autodiff_fix.interpreter.overlays import IS_INSTANCE
 from autodiff_fix.sources.ast_queries import argument, last_name
 from autodiff_fix.sources.sites import Site
 
@@ -246,7 +247,10 @@ def is_instance(machine: Machine, value: Value, types: Value, site: Site) -> Val
     def test(option: Value) -> Guard:
         result = NEVER
         for each in contents(types):
-            known = _is_of_type(machine, option, each)
+            told = isinstance(each, External) and machine.dispatch(
+                option, IS_INSTANCE, Call(site, [each])
+            )
+            known = told == Const(True) if told else _is_of_type(machine, option, each)
             guard = ALWAYS if known else NEVER
             if known is None:
                 guard = truth.unknown_test(machine, "isinstance", identity(option), key_of(each))

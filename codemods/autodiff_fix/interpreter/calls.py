@@ -249,7 +249,8 @@ def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]
         elif (default := defaults[position]) and not given.is_open:
             bound[name] = _default(machine, function, default)
         else:
-            bound[name] = _unknown_argument(machine, parameter, site)
+            usual = _known_class(machine, function, default)
+            bound[name] = usual or _unknown_argument(machine, parameter, site)
     if signature.vararg:
         rest: Items = machine.items(site, given.positional[len(ordered) :])
         rest.exact = not given.is_open
@@ -263,6 +264,14 @@ def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]
         if given.is_open:
             containers.put(machine, table, machine.unknown(site), machine.unknown(site), site)
     return bound
+
+
+def _known_class(machine: Machine, function: Function, default: ast.expr | None) -> Value | None:
+    """As in `act_layer=nn.ReLU`. Some caller keeps it, and the others pass one much like it."""
+    if not isinstance(default, ast.Attribute) or not default.attr[0].isupper():
+        return None
+    found = _default(machine, function, default)
+    return found if isinstance(found, External) and machine.overlay.handler_of(found.name) else None
 
 
 def _unknown_argument(machine: Machine, parameter: ast.arg, function: Site) -> Node:

@@ -33,6 +33,8 @@ GET_ITEM, SET_ITEM = "<get item>", "<set item>"
 CHANGE_IN_PLACE = "<change in place>"
 # An attribute that nothing in sight has set is called. The attribute is the first argument.
 CALL_PART = "<call part>"
+# `isinstance` is given a class of another package. The handler gives a constant.
+IS_INSTANCE = "<is instance>"
 # `getattr` is given a name that is not known.
 GET_ANY_ATTRIBUTE = "<get any attribute>"
 # Nothing in sight calls the method, whose name is the argument. A framework may be there to.

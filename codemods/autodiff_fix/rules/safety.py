@@ -167,7 +167,8 @@ def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
         origin = node.origin
         if any(isinstance(each, Node) and each.is_skipped for each in wholes(origin)):
             continue  # The rounds that followed this call have shown what it gives.
-        if is_unknown(origin) and origin.op in (Op.ELEMENT, Op.PART):
+        is_batch = any(isinstance(each.site.node, ast.For) for each in wholes(origin))
+        if is_unknown(origin) and origin.op in (Op.ELEMENT, Op.PART) and not is_batch:
             cause = "since it comes from code that is out of sight"
         else:
             cause = "if nothing is added to it" * may_be_empty_sum(node)

@@ -380,7 +380,7 @@ new_ones                           no      no    no    no
 new_zeros                          no      no    no    no
 nll_loss                           yes     no    no    yes   0:0 0:1 1:int
 nonzero                            integer no    no    no
-norm                               yes     no    no    yes   0:0? 0:r
+norm                               yes     no    no    yes   0:0 0:r
 normal                             zero    no    no    no
 normal_                            zero    no    yes   no
 normalize                          yes     no    no    yes   0:0

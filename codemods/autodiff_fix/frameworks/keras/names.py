@@ -31,6 +31,8 @@ VOCABULARY = Vocabulary(
             "call", _IN_CALL + r"\b(?:Dense|Conv\dD|BatchNormalization|[Vv]ariable|add_weight)\("
         ),
         Suspect("update_state", rf"def update_state{_IN_BODY}self\.\w+ \+?= "),
+        # The method that makes a weight goes on to compute with it.
+        Suspect("call", rf"self\.(\w+) = self\.add_weight{_IN_BODY}self\.\w+ = [^\n]*self\.\1\b"),
         # A layer is made and applied at once.
         Suspect("call", r"[ .][A-Z]\w+\([^\n]*\)\(\w"),
     ),

@@ -55,6 +55,20 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             yield _finding(facts, conflict)
 
 
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    """What a model computes from its weights in `__init__` fails under any training."""
+    for conflict in conflicts_in(facts):
+        if conflict.crashes and conflict.loop and conflict.shared[0].time < conflict.loop.started:
+            made = conflict.shared[0].site
+            yield Fault(
+                at=made.span,
+                message=f"`{made.text}` is computed from the weights once, as the model is made",
+                why="the first step frees its graph, and its value does not follow the weights.",
+                label=f"in the second step, {passes.SECOND_TIME}",
+                advice=f"compute `{made.text}` in `forward`",
+            )
+
+
 def _finding(facts: Facts, conflict: Conflict) -> Fault:
     first, second = conflict.first, conflict.second
     forward = passes.forward_call(facts, conflict.shared, second)
@@ -125,6 +139,7 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
+    check_alone=_check_alone,
     errors=("Trying to backward through the graph a second time",),
     yields_to=("lost-leaf", "cut-graph"),
 )

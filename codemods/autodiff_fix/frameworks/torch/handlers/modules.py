@@ -45,7 +45,7 @@ from autodiff_fix.frameworks.torch.stages import follow_stages, row_of
 from autodiff_fix.index.vocabulary import words
 from autodiff_fix.interpreter import attributes, calls, dataflow, definitions, reflection
 from autodiff_fix.interpreter.machine import Call, Machine
-from autodiff_fix.interpreter.overlays import ANY, CALL, EXIT, Overlay
+from autodiff_fix.interpreter.overlays import ANY, CALL, EXIT, IS_INSTANCE, Overlay
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -168,6 +168,18 @@ def _replace_weight(machine: Machine, layer: Layer, name: str, value: Value, sit
     """With a parameter that requires no gradient, as for pretrained embeddings."""
     if layer.framework == TORCH and isinstance(value, Tensor) and value.origin.op == Op.PLAIN:
         machine.emit(Freeze, site, subject=layer, partial=True, frozen=True)
+
+
+@overlay.method(Model, IS_INSTANCE)
+def _is_instance(machine: Machine, model: Model, name: str, given: Call) -> Value | None:
+    package, _, wanted = getattr(given.first, "name", "").rpartition(".")
+    if package != "torch.nn" or model.framework != TORCH:
+        return None
+    if wanted == "Module":
+        return Const(True)
+    if not (isinstance(model, Layer) and model.type_name):
+        return None
+    return Const(model.type_name.removeprefix("Lazy") == wanted or model.type_name == wanted)
 
 
 @overlay.read(Layer, "__class__")

@@ -34,6 +34,8 @@ def _top_level(machine: Machine, callee: External, given: Call) -> Value | None:
 """)
 def _operation(machine: Machine, callee: External, given: Call) -> Value:
     name, site = callee.last, given.site
+    if callee.name == "torch.linalg.norm" and given.get(1, "ord") and not given.get(2, "dim"):
+        name = "matrix_norm"  # It may take singular values, and then saves those instead.
     if given.positional and (
         (name.endswith("_") and name in TORCH) or layer_works_in_place(name, given.without_first())
     ):

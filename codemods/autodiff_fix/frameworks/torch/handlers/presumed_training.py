@@ -8,11 +8,14 @@ from autodiff_fix.execution.values import (
     Instance,
     Items,
     Node,
+    Op,
     Table,
+    Unknown,
     Value,
     function_in,
     nodes_in,
 )
+from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, Step, Zero
@@ -31,7 +34,11 @@ def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value 
     forward = function_in(definitions.find(machine, module.of.lineage, "forward", site))
     if module.framework != TORCH or forward is None:
         return None
-    optimizer = machine.emit(Optimizer, site, weights=[dataflow.weights_of(machine, module, site)])
+    # A loss is given what some network has computed, which these weights stand for.
+    is_loss = hints.words_of(module.of.node.name)[-1:] == ("loss",)
+    network = dataflow.leaf(machine, site) if is_loss else None
+    weights = [dataflow.weights_of(machine, module, site), *filter(None, [network])]
+    optimizer = machine.emit(Optimizer, site, weights=weights)
 
     for each in Families().members(module):
         if isinstance(each, Instance):
@@ -47,11 +54,16 @@ def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value 
         return NONE
 
     def step() -> None:
-        output = calls.call(machine, module, Call(forward.site, is_open=True))
+        inputs: list[Value] = [_prediction(machine, network, forward.site)] if network else []
+        output = calls.call(machine, module, Call(forward.site, inputs, is_open=True))
         machine.fork(output, site, go_backward)
 
     loops.twice(machine, forward.site, step, is_presumed=True)
     return NONE
+
+
+def _prediction(machine: Machine, network: Node, site: Site) -> Node:
+    return dataflow.derive(machine, site, Op.ARGUMENT, [network], Unknown, saves=False)
 
 
 def step_on(machine: Machine, optimizers: list[Optimizer], loss: Value, site: Site) -> None:

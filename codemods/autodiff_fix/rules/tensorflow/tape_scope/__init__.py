@@ -19,6 +19,7 @@ watched tensors. For everything else `gradient` returns `None`, or silently leav
 | the loss comes from another model, or from a copy made by `set_weights` | reported |
 | the target is the model's output, and the loss goes unused | reported |
 | `minimize` is given a finished loss and no tape | reported |
+| a Keras layer computes with a weight only in `build` or `__init__` | reported |
 
 ```diff
  with tf.GradientTape() as tape:
@@ -60,6 +61,7 @@ from autodiff_fix.frameworks.tensorflow.facts.tapes import (
 )
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.rules.records import Fault, Rule, require
+from autodiff_fix.rules.tensorflow.tape_scope.computed_once import computed_once_in
 from autodiff_fix.rules.tensorflow.tape_scope.fix import place_of, recording_fix
 from autodiff_fix.rules.tensorflow.tape_scope.wrong_target import outputs_as_targets
 from autodiff_fix.sources.ast_queries import last_name
@@ -130,6 +132,7 @@ _WORDS = {
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     yield from _in_keras(facts)
     yield from outputs_as_targets(facts)
+    yield from computed_once_in(facts)
     for gap in (*gaps_in(facts).values(), *disconnections(facts)):
         if gap.query.site not in taken:
             yield _finding(facts, gap)
@@ -230,6 +233,7 @@ RULE = Rule(
     TENSORFLOW,
     page=__doc__,
     check=_check,
+    check_alone=lambda facts, taken: computed_once_in(facts),
     errors=(
         "No gradients provided for any variable",
         "Gradients do not exist for variables",

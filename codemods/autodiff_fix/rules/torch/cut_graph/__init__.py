@@ -36,6 +36,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 from functools import partial
+from itertools import chain
 
 from autodiff_fix.execution.context import seen_from
 from autodiff_fix.execution.facts import Facts
@@ -181,7 +182,7 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
-    check_alone=lambda facts, taken: rewrapped_results_in(facts),
+    check_alone=lambda facts, taken: chain(rewrapped_results_in(facts), untrained_layers_in(facts)),
     errors=(
         "does not require grad and does not have a grad_fn",
         "there are no graph nodes that require computing gradients",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
-from autodiff_fix.execution.certainty import is_usual_repeat
+from autodiff_fix.execution.certainty import happen_together, is_usual_repeat
 from autodiff_fix.execution.context import Frame, Loop
 from autodiff_fix.execution.events import Access, Append, Delete, Write
 from autodiff_fix.execution.facts import Facts, derived
@@ -40,7 +40,8 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         if value.origin.detached_at is None
         and any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
     ]
-    is_repeated = facts.conditions.go_together(earlier.guard, store.guard)
+    is_repeated = happen_together(facts.conditions, earlier.guard, store.guard)
+    is_repeated |= facts.conditions.go_together(earlier.guard, store.guard)
     if not values or not (is_repeated or is_usual_repeat(facts, earlier, store)):
         return False
     if any(run.about(GradientRead, node.origin) for node in values):

@@ -5,8 +5,9 @@
 A module registers the layers and parameters that are its attributes. Those in a plain list or dict
 are missing from `parameters()`, `state_dict()` and `to(device)`, so they silently keep their first
 values. If there are no others, the optimizer raises "optimizer got an empty parameter list". A
-random tensor with `requires_grad=True` is missing in the same way, unless it is an `nn.Parameter`.
-A layer that `forward` makes has new random weights on each call.
+tensor with `requires_grad=True` is missing in the same way, unless it is an `nn.Parameter`.
+A layer that `forward` makes has new random weights on each call, and a parameter that it replaces
+is no longer the one that the optimizer holds.
 
 ```diff
 -self.blocks = [nn.Linear(width, width) for _ in range(depth)]
@@ -18,7 +19,7 @@ to the module are not reported. Nor is a list of one layer, which is the idiom f
 
 Fix safety: `ModuleList`, `ModuleDict` and their counterparts for parameters are safe. They are
 unsafe in a program that loads checkpoints, since older ones lack these weights. A plain tensor, and
-a layer that `forward` makes, are reported without a fix.
+what `forward` makes, are reported without a fix.
 """
 
 from __future__ import annotations
@@ -33,7 +34,10 @@ from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.torch.untracked_parameter.bare_tensors import bare_tensors_in
 from autodiff_fix.rules.torch.untracked_parameter.containers import plain_containers_in
 from autodiff_fix.rules.torch.untracked_parameter.fix import container_fix
-from autodiff_fix.rules.torch.untracked_parameter.made_in_forward import layers_made_in_forward
+from autodiff_fix.rules.torch.untracked_parameter.made_in_forward import (
+    layers_made_in_forward,
+    parameters_made_in_forward,
+)
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
@@ -53,7 +57,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         yield Fault(
             at=write.site.span,
             message=f"`{write.site.text}` is not among the module's parameters",
-            why="`requires_grad=True` does not register a tensor, so it keeps its random values.",
+            why="`requires_grad=True` does not register a tensor, so it keeps its first values.",
             label="a plain tensor",
             advice="make it an `nn.Parameter`, or a buffer if it is to stay fixed",
             reference=Reference.TRACKED,
@@ -65,6 +69,15 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             why="the module does not hold it, so no optimizer trains it.",
             label="made anew each time",
             advice="make it once, in `__init__`, and keep it on `self`",
+            reference=Reference.TRACKED,
+        )
+    for write in parameters_made_in_forward(facts):
+        yield Fault(
+            at=write.site.span,
+            message=f"`{write.site.text}` becomes a new parameter on each call of `forward`",
+            why="the optimizer holds the first one, which gets no gradient.",
+            label="replaced each time",
+            advice="compute with a local tensor, or write in place under `torch.no_grad()`",
             reference=Reference.TRACKED,
         )
 

@@ -1,4 +1,4 @@
-"""Random tensors that a module computes with and asks gradients for, but that are no parameters."""
+"""Tensors that a module computes with and asks gradients for, but that are no parameters."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from autodiff_fix.execution.events import Write
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import upstream
-from autodiff_fix.execution.values import Node, Op
+from autodiff_fix.execution.values import WRAPPED, Node, Op
 from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner
 from autodiff_fix.rules.torch.untracked_parameter.containers import is_module
@@ -17,7 +17,7 @@ from autodiff_fix.sources.ast_queries import is_written
 from autodiff_fix.sources.sites import Site
 
 # Zeros may be a first state, and data may be marked for a derivative by the input.
-_DRAWS = ("rand", "randn")
+_FIRST_VALUES = ("rand", "randn", "ones")
 _USES_GRADIENT = re.compile(r"(?i)grad\b(?!=True)|optim|param")
 
 
@@ -28,9 +28,10 @@ def bare_tensors_in(facts: Facts) -> Iterator[Write]:
         leaf, maker = write.value.origin, getattr(write.site.scope.node, "name", "")
         if not leaf.is_leaf or leaf.op == Op.VARIABLE or maker != "__init__":
             continue
-        is_drawn = any(each.op in _DRAWS for each in upstream([leaf], lambda node: True))
+        is_weight = any(each.op in _FIRST_VALUES for each in upstream([leaf], lambda node: True))
+        is_weight |= type(getattr(leaf.cells.get(WRAPPED), "value", None)) is float
         is_used = leaf in passes_by_owner(facts)
-        if is_drawn and is_used and leaf.context.frame is write.context.frame:
+        if is_weight and is_used and leaf.context.frame is write.context.frame:
             others = (e for e in mentions_nearby(facts, (write.name,)) if e != write.site)
             if all(_only_computes(each, write.site) for each in others):
                 yield write

@@ -1,0 +1,47 @@
+"""The texts that earn a PyTorch module a presumed training step. They only decide what is run."""
+
+from __future__ import annotations
+
+from autodiff_fix.index.vocabulary import Suspect
+
+_SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
+_KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
+_IS = r" ?= ?"
+_IN_PLACE = r"\.\w+[a-z]_\("
+_IS_WRITTEN = rf"(?:(?:\[[^\n]*\] ?[-+*/]?| ?[-+*/])=|{_IN_PLACE})"
+_IN_FORWARD = r"def forward\((?:(?!\n\s*def )[\s\S])*?"
+# Further down, an item of the attribute in the first group is called, or a loop goes over it.
+_ITEMS_ARE_CALLED = r"[\s\S]{0,8000}?(?:self\.\1\[[^\n\]]*\]\(|\bin (?:\w+\()?self\.\1\b)"
+_TEXTS = (
+    # The result of an activation, or of a block that may end in one, is overwritten.
+    rf"{_SAVES_RESULT}\w*\([^\n]*\n(?:[^\n]*\n){{0,2}}?[ \t]+\w+{_IS_WRITTEN}",
+    rf"\s(\w+){_IS}[^\n]*{_SAVES_RESULT}\w*\([\s\S]{{0,400}}?\s\1{_IS_WRITTEN}",
+    rf"{_SAVES_RESULT}\w*\([^\n]*\){_IN_PLACE}",
+    rf"\s(\w+){_IS}self\.(?!{_KEEPS_NO_RESULT})[^\n]*\n\s+\1{_IS_WRITTEN}",
+    r"Dropout\w*\([^\n]*inplace=True",
+    r"\s(\w+), ?[^\n]*\.(?:split|chunk|unbind)\([\s\S]{0,500}?\s\1 ?[-+*/]=",
+    # A tensor is written after it, or some of it, went into an operation.
+    r"\s(\w+) ?(?:[*/]=[^\n]*\b|[-+]=[^\n]*\()\1\b",
+    r"\((\w+)\[[\s\S]{0,600}?\s\1\[[^\n]*\] ?[-+*/]?=[^=]",
+    r"\s(\w+)\[[^\n=]*\] ?[-+*/]?=[^\n]*\([^\n]*\b\1\[",
+    rf"{_IN_FORWARD}\sself\.\w+{_IN_PLACE}",
+    # Layers go into a plain list or dict.
+    rf"self\.\w+{_IS}(?:[\[{{]|tuple\()\s*(?:[^\n\]]*?\bnn\.[A-Z]|[A-Z]\w*\()",
+    rf"self\.(\w+){_IS}(?:\(?\s*[\[{{]|\(?[a-z_]+\)?\n|self\.\w+\(){_ITEMS_ARE_CALLED}",
+    rf"self\.(\w+){_IS}(?:\[\]|\{{\}})[\s\S]{{0,3000}}?self\.\1(?:\.append\(|\[.*\]{_IS})",
+    # A recurrent state is kept on `self`, or something else that is computed once.
+    rf"self\.(\w+)\)?{_IS}self\.\w+\([^\n]*self\.\1\b",
+    rf"{_IN_FORWARD}if self\.(\w+) is None:\s+self\.\1{_IS}",
+    rf"self\.(\w+){_IS}[\w.]*Parameter\((?:(?!\n\s*def )[\s\S])*?self\.\w+{_IS}[^\n]*self\.\1\b",
+    # A weight is no parameter.
+    r"Parameter\([^\n]*\)(?:\.\w*[a-z]\([^\n()]*\)| ?[*/] ?[\w.]+)\s*\n",
+    r"Parameter\([^\n]*\)\.(?:to|cuda)\(",
+    rf"self\.\w+{_IS}(?![^\n]*Parameter)[^\n]*\b(?:randn?|ones|tensor)\([^\n]*requires_grad",
+    rf"{_IN_FORWARD}nn\.(?:Linear|Conv\dd|Parameter)\(",
+    # A layer's output is copied.
+    rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for )",
+    # A running statistic, and a loss that is made anew.
+    rf"self\.(?:running|moving)_\w+(?:\.\w+_\(| ?[+*]=|{_IS}[^\n]*self\.)",
+    r"class \w*Loss[\s\S]*?\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss",
+)
+SUSPECTS = tuple(Suspect("forward", each) for each in _TEXTS)

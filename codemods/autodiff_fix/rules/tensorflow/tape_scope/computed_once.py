@@ -1,0 +1,73 @@
+"""Tensors that a Keras layer computes from its weights as it is set up, and so under no tape."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from autodiff_fix.execution.events import Read
+from autodiff_fix.execution.facts import Facts, count_in_files
+from autodiff_fix.execution.graph import is_uncut, upstream
+from autodiff_fix.execution.runs import Execution
+from autodiff_fix.execution.values import Const, HeapObject, Instance, Node, Op, Tensor
+from autodiff_fix.findings import Note, Reference
+from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
+from autodiff_fix.frameworks.keras.facts.version import is_pinned_to_tensorflow_1
+from autodiff_fix.frameworks.keras.names import KERAS
+from autodiff_fix.rules.records import Fault
+from autodiff_fix.sources.ast_queries import is_written
+
+_SET_UP = ("__init__", "build")
+# In a session's graph, such a tensor is computed again at each step.
+_OF_SESSIONS = re.compile(r"Session\(|placeholder\(|disable_eager|disable_v2|import backend as")
+
+
+def computed_once_in(facts: Facts) -> Iterator[Fault]:
+    for run in facts.runs:
+        for read in run.all(Read):
+            layer, value = read.owner, read.value
+            if not (isinstance(layer, Instance) and layer.framework == KERAS):
+                continue
+            if not isinstance(value, Tensor) or _method_of(read, layer) != "call":
+                continue
+            weight = _untrained_behind(run, value.origin, layer) if value.origin.parents else None
+            if weight and not _may_be_computed_again(facts, read):
+                yield _fault(read, value.origin, weight)
+
+
+def _method_of(thing: HeapObject, layer: Instance) -> str:
+    """The innermost of `call` and the set-up methods in which the layer did it."""
+    frames = (each for each in thing.context.frame.stack() if each.receiver is layer)
+    names = (each.function.name for each in frames if each.function)
+    return next((name for name in names if name in ("call", *_SET_UP)), "")
+
+
+def _untrained_behind(run: Execution, made: Node, layer: Instance) -> Node | None:
+    def is_set_up(node: Node) -> bool:
+        return _method_of(node, layer) in _SET_UP
+
+    behind = upstream([made], lambda node: is_uncut(node) and not node.doubtful and is_set_up(node))
+    weights = (
+        e for e in behind if e.op == Op.VARIABLE and e.cells.get("trainable") != Const(False)
+    )
+    return next((e for e in weights if is_set_up(e) and all(map(is_set_up, run.users_of(e)))), None)
+
+
+def _may_be_computed_again(facts: Facts, read: Read) -> bool:
+    if is_pinned_to_tensorflow_1(facts.index, read.site.file.path):
+        return True
+    writers = (e.scope.node for e in mentions_nearby(facts, (read.name,)) if is_written(e.node))
+    is_renewed = any(getattr(each, "name", "") not in _SET_UP for each in writers)
+    return is_renewed or bool(count_in_files(facts, _OF_SESSIONS))
+
+
+def _fault(read: Read, made: Node, weight: Node) -> Fault:
+    return Fault(
+        at=made.site.span,
+        message=f"`{read.site.text}` is computed from a weight once, as the layer is set up",
+        why="no tape records that, so the weight gets no gradient, and the value never changes.",
+        label="a constant from here on",
+        notes=(Note(weight.site.span, "this is never trained"), Note(read.site.span, "used here")),
+        advice=f"compute `{read.site.text}` in `call`",
+        reference=Reference.CONNECTED,
+    )
