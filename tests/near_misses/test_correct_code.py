@@ -1055,6 +1055,32 @@ ON_TORCH = {
         "nn.Sigmoid(), nn.ReLU(inplace=True)",
         "inplace-op",
     ),
+    "a function out of sight returns two losses": (
+        """
+        alpha = torch.ones(1, requires_grad=True).exp()
+        for x in batches:
+            first_loss, second_loss = critic_loss_fn(net(x), alpha)
+            first_loss.backward()
+            step((net(x) * alpha).sum())
+            break
+        """,
+        "first_loss, second_loss =",
+        "first_loss =",
+        "second-backward",
+    ),
+    "a comprehension joins each field of the transitions": (
+        """
+        for x in batches:
+            y = net(x)
+            fields = dict(a=x, b=x, c=x, d=x, e=x, new=y, old=y.detach())
+            batch = {key: fields[key].view(-1) for key in fields}
+            for epoch in range(epochs):
+                step((net(x) - batch["old"]).exp().sum())
+        """,
+        '["old"]',
+        '["new"]',
+        "second-backward",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

@@ -87,6 +87,8 @@ def _over_items(machine: Machine, items: Items, site: Site, body: Consumer) -> b
     entries = items.entries
     around = math.prod(each.loop.length for each in machine.context.iterations)
     most = min(limits.UNROLLED_ITEMS, max(2, limits.UNROLLED_IN_ALL // around))
+    if isinstance(site.node, ast.DictComp):
+        most = limits.UNROLLED_IN_ALL  # Under unknown keys, each entry would stand for any other.
     if len(entries) > most and all(isinstance(e, Const) for _, e in entries):
         twice(machine, site, lambda: body(machine.number(site)))
         return False

@@ -16,6 +16,7 @@ from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, is_unknown, leading_to, upstream, wholes
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import HeapObject, Model, Node, Op, by_time
+from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.weights import Weights
 from autodiff_fix.sources.ast_queries import last_name
@@ -126,7 +127,7 @@ def _trace(
         is_plain = flow == event.guard and loss in (flow, NEVER) and network in (flow, NEVER)
         if not is_plain and any(conditions.is_intricate(e, 4) for e in (flow, loss, network)):
             flow, loss, network = reach[node], in_loss[node], in_network[node] = unsure
-        if node.may_cut or _is_drawn_from_unseen_code(weights, node):
+        if node.may_cut or _is_drawn_from_unseen_code(weights, node) or _is_one_loss(run, node):
             loss = network = NEVER
         elif weights.is_source(node) and not node.is_leaf:
             loss, network = NEVER, conditions.either(loss, network)
@@ -167,6 +168,15 @@ def _is_drawn_from_unseen_code(weights: Weights, node: Node) -> bool:
     if source is None or last_name(source.site.node) == "DataLoader":
         return False
     return source.doubtful and not weights.is_source(source)
+
+
+def _is_one_loss(run: Execution, node: Node) -> bool:
+    """Of several that an unseen function returns. It may use an argument for the others alone."""
+    call = node.whole if node.op == Op.ELEMENT else None
+    if call is None or call.op != Op.CALL or not hints.suggests_loss(last_name(call.site.node)):
+        return False
+    parts = {each.site.text for each in run.users_of(call) if each.whole is call}
+    return sum(map(hints.suggests_loss, parts)) > 1
 
 
 def _is_input(weights: Weights, event: Backward, node: Node) -> bool:

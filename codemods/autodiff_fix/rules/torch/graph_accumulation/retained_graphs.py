@@ -46,8 +46,10 @@ def retained_graphs_in(facts: Facts) -> list[RetainedGraphs]:
     totals = {e.store.site.statement for e in found if isinstance(e.store, Write) and e.cuts}
 
     def keeps_a_total(each: RetainedGraphs) -> bool:
-        made = {node.origin.site.statement for node in nodes_in(each.store.value) if node.parents}
-        return bool(made) and made <= totals and each.store.site.statement not in made
+        own = each.store.site.statement
+        behind = upstream(nodes_in(each.store.value), lambda node: node.site.statement == own)
+        made = {node.origin.site.statement for node in behind if weights_of(facts).is_live(node)}
+        return bool(made - {own}) and made - {own} <= totals
 
     return [each for each in found if not keeps_a_total(each)]
 
