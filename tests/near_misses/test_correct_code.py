@@ -1081,6 +1081,63 @@ ON_TORCH = {
         '["new"]',
         "second-backward",
     ),
+    "a method computes a scale again": (
+        """
+        class Block(nn.Module):
+            def __init__(self, learns=False):
+                super().__init__()
+                self.log = nn.Parameter(torch.ones(2))
+                self.std = self.log.exp()
+            def refresh(self):
+                self.std = torch.exp(self.log)
+            def forward(self, x):
+                return x * self.std
+        """,
+        "self.std = torch.exp(self.log)",
+        "pass",
+        "second-backward",
+    ),
+    "a scale comes from a weight that may be frozen": (
+        """
+        class Block(nn.Module):
+            def __init__(self, learns=False):
+                super().__init__()
+                self.log = nn.Parameter(torch.ones(2), requires_grad=learns)
+                self.std = self.log.exp()
+            def forward(self, x):
+                return x * self.std
+        """,
+        ", requires_grad=learns",
+        "",
+        "second-backward",
+    ),
+    "a zero stands in for a term": (
+        """
+        class Block(nn.Module):
+            def __init__(self, learns=False):
+                super().__init__()
+                self.term = torch.tensor(0.0, requires_grad=True)
+            def forward(self, x):
+                return x + self.term
+        """,
+        "0.0",
+        "0.5",
+        "untracked-parameter",
+    ),
+    "proposals are trained by another output": (
+        """
+        class Block(nn.Module):
+            def __init__(self, learns=False):
+                super().__init__()
+                self.propose, self.head = nn.Linear(2, 2), nn.Linear(2, 2)
+            def forward(self, x):
+                boxes = self.propose(x)
+                return self.head(torch.from_numpy(boxes.detach().numpy())), boxes
+        """,
+        ")), boxes",
+        "))",
+        "cut-graph",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (
@@ -1331,6 +1388,21 @@ ON_KERAS = {
         "\nscale(kind)\n",
         "\n",
         "leaked-tensor",
+    ),
+    "another method trains the weight that build has copied": (
+        """
+        class Anchored(keras.layers.Layer):
+            def build(self, shape):
+                self.w = self.add_weight(shape=(2,))
+                self.first = tf.identity(self.w)
+            def penalty(self):
+                return tf.reduce_sum(self.w)
+            def call(self, x):
+                return x * self.first
+        """,
+        "tf.reduce_sum(self.w)",
+        "0",
+        "tape-scope",
     ),
 }
 ROWS = {

@@ -36,15 +36,18 @@ from functools import partial
 
 from autodiff_fix.changes import Replace, SetArgument
 from autodiff_fix.execution.context import seen_from
+from autodiff_fix.execution.events import Write
 from autodiff_fix.execution.facts import Facts
-from autodiff_fix.execution.values import by_time
+from autodiff_fix.execution.graph import is_uncut, upstream
+from autodiff_fix.execution.values import Instance, by_time, nodes_in
 from autodiff_fix.findings import Fix, Note, Safety
+from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
 from autodiff_fix.frameworks.torch.facts.conflicts import Conflict, Remedy, conflicts_in
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Declined, Fault, Repair, Rule
 from autodiff_fix.rules.torch.shared import passes
 from autodiff_fix.rules.torch.shared.recomputation import recomputing_fix
-from autodiff_fix.sources.ast_queries import has_unpacking
+from autodiff_fix.sources.ast_queries import argument, has_unpacking, is_written
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
@@ -58,7 +61,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
 def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     """What a model computes from its weights in `__init__` fails under any training."""
     for conflict in conflicts_in(facts):
-        if conflict.crashes and conflict.loop and conflict.shared[0].time < conflict.loop.started:
+        if conflict.crashes and _is_computed_once(facts, conflict):
             made = conflict.shared[0].site
             yield Fault(
                 at=made.span,
@@ -67,6 +70,21 @@ def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
                 label=f"in the second step, {passes.SECOND_TIME}",
                 advice=f"compute `{made.text}` in `forward`",
             )
+
+
+def _is_computed_once(facts: Facts, conflict: Conflict) -> bool:
+    """No other method computes it again, and no setting may freeze the weights."""
+    loop, newest = conflict.loop, conflict.shared[0]
+    if loop is None or newest.time > loop.started:
+        return False
+    stores = conflict.first.run.between(Write, newest.time, loop.started)
+    kept = (e for e in stores if any(n in conflict.second.reach for n in nodes_in(e.value)))
+    names = {each.name for each in kept if isinstance(each.owner, Instance)}
+    writers = (e for name in names for e in mentions_nearby(facts, (name,)) if is_written(e.node))
+    leaves = (each for each in upstream([newest], is_uncut) if each.is_leaf)
+    return all(getattr(each.scope.node, "name", "") == "__init__" for each in writers) and not any(
+        argument(each.site.node, 1, "requires_grad") for each in leaves
+    )
 
 
 def _finding(facts: Facts, conflict: Conflict) -> Fault:

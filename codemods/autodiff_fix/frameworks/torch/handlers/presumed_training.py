@@ -23,6 +23,7 @@ from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.interpreter import calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, Overlay
+from autodiff_fix.sources.ast_queries import parameters
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -36,6 +37,7 @@ def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value 
         return None
     # A loss is given what some network has computed, which these weights stand for.
     is_loss = hints.words_of(module.of.node.name)[-1:] == ("loss",)
+    is_loss &= not any(map(hints.suggests_label, parameters(forward.node)[1:2]))
     network = dataflow.leaf(machine, site) if is_loss else None
     weights = [dataflow.weights_of(machine, module, site), *filter(None, [network])]
     optimizer = machine.emit(Optimizer, site, weights=weights)

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 from autodiff_fix.execution.events import Read
 from autodiff_fix.execution.facts import Facts, count_in_files
 from autodiff_fix.execution.graph import is_uncut, upstream
-from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import Const, HeapObject, Instance, Node, Op, Tensor
+from autodiff_fix.execution.values import NONE, Const, HeapObject, Instance, Node, Op, Tensor
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
 from autodiff_fix.frameworks.keras.facts.version import is_pinned_to_tensorflow_1
 from autodiff_fix.frameworks.keras.names import KERAS
 from autodiff_fix.rules.records import Fault
 from autodiff_fix.sources.ast_queries import is_written
+from autodiff_fix.sources.sites import Site
 
 _SET_UP = ("__init__", "build")
 # In a session's graph, such a tensor is computed again at each step.
@@ -30,7 +30,7 @@ def computed_once_in(facts: Facts) -> Iterator[Fault]:
                 continue
             if not isinstance(value, Tensor) or _method_of(read, layer) != "call":
                 continue
-            weight = _untrained_behind(run, value.origin, layer) if value.origin.parents else None
+            weight = _untrained_behind(value.origin, layer) if value.origin.parents else None
             if weight and not _may_be_computed_again(facts, read):
                 yield _fault(read, value.origin, weight)
 
@@ -42,15 +42,23 @@ def _method_of(thing: HeapObject, layer: Instance) -> str:
     return next((name for name in names if name in ("call", *_SET_UP)), "")
 
 
-def _untrained_behind(run: Execution, made: Node, layer: Instance) -> Node | None:
+def _untrained_behind(made: Node, layer: Instance) -> Node | None:
     def is_set_up(node: Node) -> bool:
         return _method_of(node, layer) in _SET_UP
 
     behind = upstream([made], lambda node: is_uncut(node) and not node.doubtful and is_set_up(node))
-    weights = (
-        e for e in behind if e.op == Op.VARIABLE and e.cells.get("trainable") != Const(False)
-    )
-    return next((e for e in weights if is_set_up(e) and all(map(is_set_up, run.users_of(e)))), None)
+    made_there = (each for each in behind if each.op == Op.VARIABLE and is_set_up(each))
+    weights = (e for e in made_there if e.cells.get("trainable", NONE) in (NONE, Const(True)))
+    return next((each for each in weights if _serves_set_up_only(each, layer)), None)
+
+
+def _serves_set_up_only(weight: Node, layer: Instance) -> bool:
+    """By the text, since another method that trains it may not have been run."""
+    names = [name for name, value in layer.cells.items() if value is weight]
+    classes = [Site(cls.file, cls.node) for cls in layer.of.lineage]
+    users = (each.scope.node for cls in classes for name in names for each in cls.attributes(name))
+    is_frozen = any("trainable=False)" in cls.code for cls in classes)
+    return bool(names) and not is_frozen and all(getattr(e, "name", "") in _SET_UP for e in users)
 
 
 def _may_be_computed_again(facts: Facts, read: Read) -> bool:

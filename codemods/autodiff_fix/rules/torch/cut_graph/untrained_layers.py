@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from autodiff_fix.execution.events import Overwrite
-from autodiff_fix.execution.facts import Facts
-from autodiff_fix.execution.graph import upstream
-from autodiff_fix.execution.values import Cut, HeapObject, Instance, Node, Op, by_time
+from autodiff_fix.execution.context import Frame
+from autodiff_fix.execution.events import Overwrite, Write
+from autodiff_fix.execution.facts import Facts, derived_for
+from autodiff_fix.execution.graph import is_uncut, upstream
+from autodiff_fix.execution.runs import Execution
+from autodiff_fix.execution.values import Cut, HeapObject, Instance, Node, Op, by_time, nodes_in
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.common.objects import Layer
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
@@ -53,6 +55,7 @@ def _cut_off_by(facts: Facts, this: Pass, copy: Node) -> set[HeapObject]:
     layers = [each for each in owners if isinstance(each, Layer) and each not in trained]
     if not layers or any(node.is_skipped for node in this.reach):
         return set()
+    layers = [each for each in layers if each not in _offered_to_others(facts, this.run)]
     stepped = {each for owner in this.owned for each in weights.optimizers_of(owner)}
     return {
         layer
@@ -61,6 +64,19 @@ def _cut_off_by(facts: Facts, this: Pass, copy: Node) -> set[HeapObject]:
         and _starts_at_random(facts, this, layer, copy)
         and not any(weights.families.overlap(layer, each) for each in trained)
     }
+
+
+@derived_for
+def _offered_to_others(facts: Facts, run: Execution) -> set[HeapObject | None]:
+    """The layers whose graph a model returns or keeps, for a loss that is out of sight."""
+    results = (e.result for e in run.frames if e.result and _is_outermost_model(e))
+    kept = (each.value for each in run.all(Write) if isinstance(each.owner, Instance))
+    nodes = (node for value in (*results, *kept) for node in nodes_in(value))
+    return {node.weight_owner for node in upstream(nodes, is_uncut)}
+
+
+def _is_outermost_model(frame: Frame) -> bool:
+    return [e for e in frame.stack() if getattr(e.receiver, "is_network", False)] == [frame]
 
 
 def _is_on_the_way(node: Node) -> bool:

@@ -29,7 +29,8 @@ def bare_tensors_in(facts: Facts) -> Iterator[Write]:
         if not leaf.is_leaf or leaf.op == Op.VARIABLE or maker != "__init__":
             continue
         is_weight = any(each.op in _FIRST_VALUES for each in upstream([leaf], lambda node: True))
-        is_weight |= type(getattr(leaf.cells.get(WRAPPED), "value", None)) is float
+        number = getattr(leaf.cells.get(WRAPPED), "value", None)
+        is_weight |= isinstance(number, float) and number != 0
         is_used = leaf in passes_by_owner(facts)
         if is_weight and is_used and leaf.context.frame is write.context.frame:
             others = (e for e in mentions_nearby(facts, (write.name,)) if e != write.site)
