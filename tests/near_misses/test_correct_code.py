@@ -1138,6 +1138,21 @@ ON_TORCH = {
         "))",
         "cut-graph",
     ),
+    "a layer keeps its result only if it is told to": (
+        """
+        class Smooth(nn.Module):
+            def __init__(self, cached=False):
+                super().__init__()
+                self.inner, self.cached, self.kept = nn.GRUCell(2, 2), cached, None
+            def forward(self, x):
+                if self.cached:
+                    self.kept = self.inner(x, self.kept)
+                return self.inner(x, self.kept)
+        """,
+        "if self.cached:",
+        "if self.training:",
+        "carried-state",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (
@@ -1402,6 +1417,18 @@ ON_KERAS = {
         """,
         "tf.reduce_sum(self.w)",
         "0",
+        "tape-scope",
+    ),
+    "a tangent is looked up after the block": (
+        """
+        x = tf.Variable(1.0)
+        with tf.GradientTape() as tape:
+            with tf.autodiff.ForwardAccumulator(x, tf.constant(1.0)) as forward:
+                y = x * x * x
+        tape.gradient(forward.jvp(y), x)
+        """,
+        "forward.jvp(y)",
+        "tf.square(y)",
         "tape-scope",
     ),
 }

@@ -22,7 +22,7 @@ _RECURRENT = words("rnn lstm gru cell recurrent")
 _ADJUSTS = words("set update decay anneal adjust change reduce schedule")
 _CUTS = words("detach detached repackage numpy np item stop")
 _LOGS = words("print log logger logging info debug warning scalar scalars write format postfix")
-_LOOK_UPS = words("get pop setdefault")
+_LOOK_UPS = words("get pop setdefault jvp")
 _PREPARES = words("""
     init initial initialize zero zeros empty reset device prepare tokenize tokenizer
 """)

@@ -21,10 +21,11 @@ never emptied gets no fix, nor does a trained tensor whose name is bound to its 
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator, Set
 from functools import partial
 
-from autodiff_fix.execution.events import Append
+from autodiff_fix.execution.events import Access, Append
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.values import nodes_in
 from autodiff_fix.findings import Note, Reference
@@ -34,6 +35,7 @@ from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.torch.shared import passes
 from autodiff_fix.rules.torch.shared.truncation import truncating_fix
+from autodiff_fix.sources.ast_queries import is_path, last_name
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
@@ -78,6 +80,19 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         )
 
 
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    """An option such as `cached=True` is there for those whose inputs stay the same."""
+    truncated = (e for e in conflicts_in(facts) if e.crashes and e.remedy is Remedy.TRUNCATE)
+    optional = (e for e in truncated if any(map(_is_optional, carried_by(facts, e).stores)))
+    return _check(facts, {visit for each in optional for visit in each.visits})
+
+
+def _is_optional(store: Access) -> bool:
+    branch = store.site.statement.parent.node
+    test = branch.test if isinstance(branch, ast.If) else None
+    return test is not None and is_path(test) and last_name(test) != "training"
+
+
 RULE = Rule(
     "carried-state",
     TORCH,
@@ -85,5 +100,5 @@ RULE = Rule(
     check=_check,
     errors=("Trying to backward through the graph a second time",),
     yields_to=("lost-leaf",),
-    check_alone=_check,
+    check_alone=_check_alone,
 )
