@@ -762,3 +762,28 @@ def test_step(x):
     project = save(tmp_path, {"steps.py": code, "test_steps.py": code})
     findings = run(project, "--format", "json").json["findings"]
     assert [(each["path"], each["rule"]) for each in findings] == [("steps.py", "retracing")]
+
+
+def test_an_object_is_set_up_however_far_from_the_training_code(tmp_path):
+    makers = "".join(f"def make_{i}(kept):\n    return make_{i + 1}(kept)\n" for i in range(9))
+    layers = f"""{IMPORTS}
+class Cell(nn.Module):
+    def __init__(self, kept):
+        super().__init__()
+        self.kept, self.h = kept, None
+    def forward(self, x):
+        y = x if self.h is None else x * self.h
+        if self.kept:
+            self.h = y
+        return y
+{makers}
+def make_9(kept):
+    return Cell(kept)
+"""
+    rules = []
+    for kept in (False, True):
+        step = f"{LOOP}    loss = cell(net(x).exp()).sum()\n{STEP}"
+        code = f"{NETS}from layers import make_0\ncell = make_0({kept})\n{step}"
+        project = save(tmp_path, {"layers.py": layers, "train.py": code})
+        rules.append([each["rule"] for each in run(project, "--format", "json").json["findings"]])
+    assert rules == [[], ["carried-state"]]

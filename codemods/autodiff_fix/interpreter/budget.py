@@ -88,7 +88,8 @@ class Budget:
             return "it calls itself"
         if _is_getter(function):
             return ""
-        if is_cold and caller.cold_depth >= limits.COLD_CALL_DEPTH:
+        # Without its `__init__`, an object would seem to have every option that it offers.
+        if is_cold and caller.cold_depth >= limits.COLD_CALL_DEPTH and function.name != "__init__":
             return "it is too far from the training code"
         if self._steps_that_count() > self.allowed * (1 if is_cold else limits.NO_CALLS_FACTOR):
             is_helper = self.allows_helpers(caller) and _only_stores(function)
