@@ -459,6 +459,34 @@ class Gate(keras.layers.Layer):
         "x * self.gate",
         "x * tf.nn.sigmoid(self.raw)",
     ),
+    "an activation is chosen by its name": (
+        "inplace-op",
+        module(
+            "self.a, self.act = nn.Linear(2, 2), getattr(nn, activation)()",
+            "y = self.act(self.a(x))\n        y += x\n        return y",
+        ).replace("device", "activation='ReLU'"),
+        "ReLU",
+        "GELU",
+    ),
+    "a subclass only adds a weight": (
+        "lost-leaf",
+        module("pass", "return x * self.w")
+        + """
+class Scaled(Block):
+    def __init__(self, device):
+        super().__init__(1, device)
+        self.w = nn.Parameter(torch.ones(2)).to(device)
+""",
+        ").to(device)",
+        ".to(device))",
+    ),
+    "a default type leaves new tensors on the host": (
+        "lost-leaf",
+        "torch.set_default_tensor_type(torch.DoubleTensor)"
+        + module("self.w = nn.Parameter(torch.ones(2)).to(device)", "return x * self.w"),
+        "torch.DoubleTensor",
+        "torch.cuda.DoubleTensor",
+    ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
 LOOP = "for x in batches:\n"

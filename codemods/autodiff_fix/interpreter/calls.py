@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 
+from autodiff_fix.execution import operations
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Context, Frame
 from autodiff_fix.execution.values import (
@@ -249,7 +250,7 @@ def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]
         elif (default := defaults[position]) and not given.is_open:
             bound[name] = _default(machine, function, default)
         else:
-            usual = _known_class(machine, function, default)
+            usual = _usual_layer(machine, function, name, default)
             bound[name] = usual or _unknown_argument(machine, parameter, site)
     if signature.vararg:
         rest: Items = machine.items(site, given.positional[len(ordered) :])
@@ -266,8 +267,12 @@ def _bind(machine: Machine, function: Function, given: Call) -> dict[str, Value]
     return bound
 
 
-def _known_class(machine: Machine, function: Function, default: ast.expr | None) -> Value | None:
-    """As in `act_layer=nn.ReLU`. Some caller keeps it, and the others pass one much like it."""
+def _usual_layer(
+    machine: Machine, function: Function, name: str, default: ast.expr | None
+) -> Value | None:
+    """As `act=nn.ReLU` or `act="relu"`. Some caller keeps it, and others pass one much like it."""
+    if isinstance(default, ast.Constant) and default.value in operations.SAVES_RESULT:
+        return Const(default.value) if "act" in name and function.name == "__init__" else None
     if not isinstance(default, ast.Attribute) or not default.attr[0].isupper():
         return None
     found = _default(machine, function, default)

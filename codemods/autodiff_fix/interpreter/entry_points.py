@@ -99,6 +99,7 @@ def _presume_training(machine: Machine, file: File, real: list[Execution]) -> li
     frame.scope = machine.modules[file.path]
     for node in classes:
         own = [e for e in node.body if isinstance(e, Definition) and e.name in methods]
+        own = [each for each in own if each.name != "__init__"] or own
         # In a module that others import, a main block that trains nothing is only a trial run.
         if not trained.isdisjoint(own) or (
             not run_whole.isdisjoint(own) and not _may_be_imported(machine.index, file)

@@ -35,7 +35,6 @@ _TEXTS = (
     rf"self\.(\w+){_IS}[\w.]*Parameter\((?:(?!\n\s*def )[\s\S])*?self\.\w+{_IS}[^\n]*self\.\1\b",
     # A weight is no parameter.
     r"Parameter\([^\n]*\)(?:\.\w*[a-z]\([^\n()]*\)| ?[*/] ?[\w.]+)\s*\n",
-    r"Parameter\([^\n]*\)\.(?:to|cuda)\(",
     rf"self\.\w+{_IS}(?![^\n]*Parameter)[^\n]*\b(?:randn?|ones|tensor)\([^\n]*requires_grad",
     rf"{_IN_FORWARD}nn\.(?:Linear|Conv\dd|Parameter)\(",
     # A layer's output is copied.
@@ -44,4 +43,12 @@ _TEXTS = (
     rf"self\.(?:running|moving)_\w+(?:\.\w+_\(| ?[+*]=|{_IS}[^\n]*self\.)",
     r"class \w*Loss[\s\S]*?\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss",
 )
-SUSPECTS = tuple(Suspect("forward", each) for each in _TEXTS)
+# These show in a class that inherits its `forward`.
+_OF_SET_UP = (
+    r"Parameter\((?:[^\n]*\n)?[^\n]*\)\.(?:to|cuda)\(",
+    rf"self\.\w+{_IS}[\[{{]\s*[^\n\]]*?\bnn\.(?:Linear|Conv|Sequential|Parameter)",
+)
+SUSPECTS = (
+    *(Suspect("forward", each) for each in _TEXTS),
+    *(Suspect("__init__", each) for each in _OF_SET_UP),
+)

@@ -41,6 +41,7 @@ _ON_THE_HOST = words(
 )
 _ACCELERATOR = re.compile(r"cuda|mps|xpu")
 _DEFAULTS = re.compile(r"set_default_(?:device|tensor_type|dtype)|with torch\.device")
+_DEFAULTS_OF_HOST = re.compile(r"set_default_(?:dtype|tensor_type\(.?torch\.\w+Tensor)")
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def _changes_dtype(facts: Facts, transfer: Transfer, leaf: Node) -> bool:
 
 def _leaves_host(facts: Facts, transfer: Transfer) -> bool:
     assert isinstance(transfer.subject, Node)
-    if _factory(transfer.subject) is None or count_in_files(facts, _DEFAULTS):
+    has_default = count_in_files(facts, _DEFAULTS) > count_in_files(facts, _DEFAULTS_OF_HOST)
+    if _factory(transfer.subject) is None or has_default:
         return False
     targets = (option for each in transfer.targets for _, option in options_of(each))
     return last_name(transfer.site.node) == "cuda" or any(map(_may_be_accelerator, targets))
