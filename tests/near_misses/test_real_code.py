@@ -700,6 +700,54 @@ IN_A_LOOP = {
         "total += loss",
         "total += loss.item()",
     ),
+    "a loss is one of the results of unseen code": (
+        "graph-accumulation",
+        f"from scoring import performance\ntotal = 0\n{LOOP}    loss, hits = performance(net(x))\n"
+        f"{STEP}    total += loss\n",
+        "+= loss",
+        "+= loss.item()",
+    ),
+    "only the name of a parameter shows an optimizer": (
+        "cut-graph",
+        """
+        class Task:
+            tuner = field()
+        def update(optimizer, x):
+            net(x).sum().backward()
+            optimizer.step()
+        for x in batches:
+            update(Task().tuner, x)
+        """,
+        "optimizer.step()",
+        "optimizer.step(); optimizer.zero_grad()",
+    ),
+    "some gradients are dropped before the step": (
+        "cut-graph",
+        """
+        for x in batches:
+            net(x).sum().backward()
+            for name, each in net.named_parameters():
+                if "bias" in name:
+                    each.grad = None
+            opt.step()
+        """,
+        "opt.step()",
+        "opt.step(); opt.zero_grad()",
+    ),
+    "an optimizer goes backward itself in half precision": (
+        "cut-graph",
+        """
+        for x in batches:
+            loss = net(x).sum()
+            if is_half:
+                optimizer.backward(loss)
+            else:
+                loss.backward()
+            optimizer.step()
+        """,
+        "optimizer.step()",
+        "optimizer.step(); optimizer.zero_grad()",
+    ),
 }
 
 
@@ -815,3 +863,10 @@ def make_9(kept):
         project = save(tmp_path, {"layers.py": layers, "train.py": code})
         rules.append([each["rule"] for each in run(project, "--format", "json").json["findings"]])
     assert rules == [[], ["carried-state"]]
+
+
+def test_each_function_that_steps_without_zeroing_is_reported():
+    clamp = "for each in net.parameters(): each.grad.clamp_(-1, 1)"
+    body = f"(x):\n    net(x).sum().backward()\n    {clamp}\n    opt.step()\n"
+    code = f"{NETS}def warm_up{body}def train{body}{LOOP}    warm_up(x)\n    train(x)\n"
+    assert rules_in(code) == ["cut-graph", "cut-graph"]

@@ -125,10 +125,11 @@ def _step(machine: Machine, receiver: HeapObject, name: str, given: Call) -> Val
     site, optimizer, closure = given.site, object_behind(receiver), given.get(0, "closure")
     if given.values and not (closure and calls.is_function(closure)):
         return None
-    if isinstance(optimizer, Node) and not (
-        _ZEROED in optimizer.cells or hints.suggests_optimizer(optimizer.name)
-    ):
-        return None
+    if isinstance(optimizer, Node) and _ZEROED not in optimizer.cells:
+        called = getattr(getattr(site.node, "func", None), "value", None)
+        names = optimizer.name, getattr(called, "id", "")
+        if not any(map(hints.suggests_optimizer, names)):
+            return None
 
     def step() -> None:
         if closure is not None:

@@ -33,7 +33,9 @@ from autodiff_fix.sources.sites import Site
 _ZEROES = re.compile(r"(?:zero|clear|reset)\w*grad|grad\w*(?:zero|clear|reset)|\.grad\s*=[^=]")
 _COMMENT_LINE = re.compile(r"(?m)^\s*#.*")
 # What is given an optimizer or a model for these purposes leaves its gradients alone.
-_LEAVES_GRADIENTS = re.compile(r"save|checkpoint|clip|norm|lr|rate|scale_loss|accumulate|sync")
+_LEAVES_GRADIENTS = re.compile(
+    r"save|checkpoint|clip|norm|lr|rate|scale_loss|accumulate|sync|^backward$"
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class NeverZeroed:
 
 
 def never_zeroed_in(facts: Facts) -> Iterator[NeverZeroed]:
-    """One for each optimizer and loop."""
+    """One for each optimizer and function that steps it."""
     for run in passes_by_run(facts):
         latest: dict[object, Step | Overwrite] = {}
         reported = set()
@@ -58,10 +60,10 @@ def never_zeroed_in(facts: Facts) -> Iterator[NeverZeroed]:
             last = latest.get((subject, call_path(step)))
             latest[subject, call_path(step)] = step
             loop = loop_between(last, step) if last else None
-            if last and loop and subject not in reported:
+            if last and loop and (subject, step.site.scope) not in reported:
                 fault = _between(facts, run, last, step, loop)
                 if fault and not _may_be_zeroed_unseen(facts, run, last, fault):
-                    reported.add(subject)
+                    reported.add((subject, step.site.scope))
                     yield fault
 
 
@@ -94,6 +96,7 @@ def _between(
     feeding = [each for each in passes if not trained.isdisjoint(each.weight_owners)]
     own, unknown = (zeros_by_optimizer(facts, run).get(key, []) for key in (subject, None))
     inside = [z for some in (own, unknown) for z in between(some, loop.started, loop.ended + 1)]
+    inside = [each for each in inside if not _only_holds_back(each, step)]
     # A zeroing that a setting keeps to one branch does nothing for the pass of the other.
     guards = [each.guard for each in inside]
     apart = [p for p in feeding if not any(conditions.compatible(p.event.guard, g) for g in guards)]
@@ -119,6 +122,16 @@ def _between(
     return NeverZeroed(first, step, loop, zero) if repeats and not is_decayed else None
 
 
+def _only_holds_back(zero: Zero, step: HeapObject) -> bool:
+    """Just before the step, some weights lose their gradient, to keep them frozen for a while."""
+    branch, ends = zero.site.statement.parent, step.site.statement
+    is_picked = isinstance(branch.node, ast.If) and isinstance(branch.parent.node, ast.For)
+    if not is_picked or "zero_grad" in zero.site.code or ".grad" in branch.child("test").code:
+        return False
+    passes = (each.line for each in ends.scope.attributes("backward"))
+    return zero.site.scope == ends.scope and any(e < zero.site.line < ends.line for e in passes)
+
+
 def _hides_weights(this: Pass) -> bool:
     return any(is_unknown(node) and not node.cut for node in this.reach)
 
@@ -139,7 +152,8 @@ def zeros_by_optimizer(facts: Facts, run: Execution) -> dict[HeapObject | None, 
 def _is_changed_by_hand(gradient: GradientRead) -> bool:
     """As by `p.grad.mul_(decay)`, which keeps a part on purpose."""
     statement = gradient.site.statement.node
-    is_in_place = isinstance(statement, ast.Expr) and last_name(statement.value).endswith("_")
+    method = last_name(statement.value) if isinstance(statement, ast.Expr) else ""
+    is_in_place = method.endswith("_") and method not in ("clamp_", "clip_")
     targets = getattr(statement, "targets", [getattr(statement, "target", None)])
     is_assigned = isinstance(statement, ast.Assign | ast.AugAssign)
     return is_in_place or (is_assigned and ".grad" in ast.unparse(targets[0]))

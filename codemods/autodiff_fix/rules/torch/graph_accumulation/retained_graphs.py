@@ -193,7 +193,7 @@ def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:
 def _losses(facts: Facts) -> set[Node]:
     """Whatever code made them, they have a graph, or their pass would fail."""
     roots = (root for each in passes_of(facts) for root in each.roots)
-    return set(upstream(roots, lambda node: node.op == Op.USE))
+    return set(upstream(roots, lambda node: node.op in (Op.USE, Op.ELEMENT)))
 
 
 def _works_out_one_result(facts: Facts, loop: Loop, behind: list[Node], saved: list[Node]) -> bool:

@@ -89,10 +89,16 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
 def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
     """With a later pass, behind what the caller has passed or unseen code has returned."""
     given, event = unseen_inputs_of(facts, this), this.event
-    if given and not any(map(weights_of(facts).is_source, this.reach)):
+    if given and not any(_applies_a_model(facts, node) for node in this.reach):
         return True  # The whole graph is another's, as in a helper that is given the loss.
     others = (each.event for node in given for each in passes_through(facts)[node])
     return any(each.time > event.time and each.site != event.site for each in others)
+
+
+def _applies_a_model(facts: Facts, node: Node) -> bool:
+    owner = node.weight_owner if node.op == Op.CALL else None
+    is_unknown_model = owner is not None and not hints.suggests_loss(getattr(owner, "name", ""))
+    return is_unknown_model or weights_of(facts).is_source(node)
 
 
 @derived_for
