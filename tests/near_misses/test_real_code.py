@@ -748,6 +748,19 @@ IN_A_LOOP = {
         "optimizer.step()",
         "optimizer.step(); optimizer.zero_grad()",
     ),
+    "only a gradient that is NaN is zeroed": (
+        "cut-graph",
+        """
+        for x in batches:
+            net(x).sum().backward()
+            for each in net.parameters():
+                if each.grad.isnan().any():
+                    each.grad.zero_()
+            opt.step()
+        """,
+        "opt.step()",
+        "opt.step(); opt.zero_grad()",
+    ),
 }
 
 
@@ -870,3 +883,9 @@ def test_each_function_that_steps_without_zeroing_is_reported():
     body = f"(x):\n    net(x).sum().backward()\n    {clamp}\n    opt.step()\n"
     code = f"{NETS}def warm_up{body}def train{body}{LOOP}    warm_up(x)\n    train(x)\n"
     assert rules_in(code) == ["cut-graph", "cut-graph"]
+
+
+def test_a_total_of_graphs_that_are_retained_for_nothing():
+    step = STEP.replace("backward()", "backward(retain_graph=True)")
+    code = f"{NETS}total = 0\n{LOOP}    loss = net(x).exp().sum()\n{step}    total += loss\n"
+    assert rules_in(code) == ["retain-graph", "graph-accumulation"]

@@ -32,6 +32,7 @@ from autodiff_fix.sources.sites import Site
 
 _ZEROES = re.compile(r"(?:zero|clear|reset)\w*grad|grad\w*(?:zero|clear|reset)|\.grad\s*=[^=]")
 _COMMENT_LINE = re.compile(r"(?m)^\s*#.*")
+_FINDS_NAN = re.compile(r"isnan|isinf|isfinite|\.grad != \w+\.grad")
 # What is given an optimizer or a model for these purposes leaves its gradients alone.
 _LEAVES_GRADIENTS = re.compile(
     r"save|checkpoint|clip|norm|lr|rate|scale_loss|accumulate|sync|^backward$"
@@ -123,11 +124,13 @@ def _between(
 
 
 def _only_holds_back(zero: Zero, step: HeapObject) -> bool:
-    """Just before the step, some weights lose their gradient, to keep them frozen for a while."""
+    """Some weights lose their gradient: as it is NaN, or just before the step, to stay frozen."""
     branch, ends = zero.site.statement.parent, step.site.statement
     is_picked = isinstance(branch.node, ast.If) and isinstance(branch.parent.node, ast.For)
-    if not is_picked or "zero_grad" in zero.site.code or ".grad" in branch.child("test").code:
+    if not is_picked or "zero_grad" in zero.site.code:
         return False
+    if ".grad" in (test := branch.child("test").code):
+        return bool(_FINDS_NAN.search(test))
     passes = (each.line for each in ends.scope.attributes("backward"))
     return zero.site.scope == ends.scope and any(e < zero.site.line < ends.line for e in passes)
 

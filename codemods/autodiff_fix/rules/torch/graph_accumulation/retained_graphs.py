@@ -28,6 +28,7 @@ from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, 
 from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
 from autodiff_fix.rules.torch.graph_accumulation.growth import grows, is_forward_pass, is_in_model
+from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags
 from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
 
@@ -149,7 +150,7 @@ def _retained_by(
     passes = [each.event for node in saved for each in through.get(node, ())]
     # A graph that a later pass needs is alive anyway, and one that is spent is of use to nobody.
     if not saved or any(
-        each.context.iteration_of(loop) != now or each.retains is not False for each in passes
+        each.context.iteration_of(loop) != now or not _is_last_use(facts, each) for each in passes
     ):
         return None
     # A derivative that is given a graph is one more operation, as in a Laplacian.
@@ -173,6 +174,13 @@ def _retained_by(
     ]
     sites = [site for each in cuts for site in each or ()]
     return RetainedGraphs(store, loop, None if None in cuts else sites)
+
+
+def _is_last_use(facts: Facts, event: Backward) -> bool:
+    """The pass frees its graph, or keeps it for nothing."""
+    if event.retains is False:
+        return True
+    return any(e.site == event.retain_argument and not e.conflicts for e in avoidable_flags(facts))
 
 
 def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:

@@ -31,8 +31,8 @@ from autodiff_fix.frameworks.torch.facts.conflicts import Conflict, Remedy
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.shared.flags import switched_off
-from autodiff_fix.rules.torch.retain_graph.avoidable_flags import avoidable_flags, unseen_inputs_of
 from autodiff_fix.rules.torch.shared import passes
+from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags, unseen_inputs_of
 from autodiff_fix.rules.torch.shared.doubts import fix_unless
 from autodiff_fix.sources.sites import Site
 
