@@ -17,7 +17,12 @@ TORCH_CRASHES = ("second time", "modified by an inplace operation")
 PREDICTED_CRASHES = {
     "second-backward": TORCH_CRASHES,
     "carried-state": TORCH_CRASHES,
-    "inplace-op": ("modified by an inplace operation", "leaf Variable", "detached in-place"),
+    "inplace-op": (
+        "modified by an inplace operation",
+        "leaf Variable",
+        "detached in-place",
+        "is a view and is being modified inplace",
+    ),
     "tape-reuse": ("non-persistent",),
 }
 

@@ -48,7 +48,8 @@ class Program:
 @cache
 def _calls() -> list[Sample]:
     """Shuffled, so that as many seeds as there are calls draw each once."""
-    calls = list(torch_samples.samples())
+    # PyTorch has no derivative for the divisor of a number, so no repair could make that run.
+    calls = [each for each in torch_samples.samples() if not each.code.startswith("2.0 %")]
     random.Random(0).shuffle(calls)
     return calls
 

@@ -738,6 +738,18 @@ ON_TORCH = {
         "head(other)",
         "retain-graph",
     ),
+    "two heads are given what may be more than data": (
+        """
+        def update(features, batch, head):
+            opt.zero_grad()
+            net(features * batch).sum().backward(retain_graph=True)
+            opt.step()
+            step(head(features * batch).sum())
+        """,
+        "net(features * batch)",
+        "net(batch)",
+        "retain-graph",
+    ),
     "a model out of sight returns a list of losses": (
         """
         def update(make, batch, count):

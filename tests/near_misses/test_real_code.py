@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+import autodiff_fix
 from command_line import run, save
 from near_misses.twins import rules_in
 
@@ -889,3 +890,17 @@ def test_a_total_of_graphs_that_are_retained_for_nothing():
     step = STEP.replace("backward()", "backward(retain_graph=True)")
     code = f"{NETS}total = 0\n{LOOP}    loss = net(x).exp().sum()\n{step}    total += loss\n"
     assert rules_in(code) == ["retain-graph", "graph-accumulation"]
+
+
+def test_a_presumed_call_is_not_given_as_the_place_of_a_step():
+    code = f"""{NETS}
+kept = other(first)
+opt.add_param_group({{"params": other.parameters()}})
+def update(x):
+    opt.zero_grad()
+    (net(x) * kept).sum().backward(retain_graph=True)
+    opt.step()
+"""
+    findings = autodiff_fix.check_code(code.replace("other(first)", "other(net(first))")).findings
+    assert findings
+    assert not any("def update" in each.message + each.advice for each in findings)

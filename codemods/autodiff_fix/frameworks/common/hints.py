@@ -17,6 +17,7 @@ _NETWORK = words("""
 _DISCRIMINATOR = words("discriminator disc dis d netd adversary")
 _LOSS = words("loss losses criterion crit cost objective bce mse ce nll entropy err error")
 _LABEL = words("label labels target targets true truth gt real y")
+_DATA = words("batch data image images img imgs noise obs")
 _BONUS = words("entropy ent bonus elbo likelihood")
 _RECURRENT = words("rnn lstm gru cell recurrent")
 _ADJUSTS = words("set update decay anneal adjust change reduce schedule")
@@ -59,6 +60,10 @@ def suggests_loss(name: str) -> bool:
 
 def suggests_label(name: str) -> bool:
     return _suggests(_LABEL, name)
+
+
+def suggests_data(name: str) -> bool:
+    return suggests_label(name) or _suggests(_DATA, name)
 
 
 def suggests_bonus(name: str) -> bool:

@@ -59,7 +59,7 @@ def train(machine: Machine, module: Instance, site: Site) -> Value:
     def batch() -> None:
         _hook(machine, module, "on_train_batch_start", site)
         if _is_manual(machine, module, site):
-            _hook(machine, module, STEP_METHOD, site)
+            _hook(machine, module, STEP_METHOD, site, machine.unknown(site))
         else:
             _optimize(machine, module, optimizers, site)
         _hook(machine, module, "on_train_batch_end", site)

@@ -20,7 +20,8 @@ depends on who owns the weights behind the shared tensor:
 | both | `retain_graph=True` on the first pass |
 
 A discriminator's loss never owns the generator. A target that is computed once and fitted over
-several steps is a label, and is detached where it is made.
+several steps is a label, and is detached where it is made. What a model computes from its weights
+in `__init__` fails in the second step, and is reported even where no program trains that model.
 
 Fix safety: safe in these cases, unless a detach would make a whole loss term constant. Retaining is
 unsafe where it would count a loss twice, let one loss train the other's network, or hide a missing

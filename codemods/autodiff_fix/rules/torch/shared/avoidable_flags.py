@@ -91,7 +91,8 @@ def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
     given, event = unseen_inputs_of(facts, this), this.event
     if given and not any(_applies_a_model(facts, node) for node in this.reach):
         return True  # The whole graph is another's, as in a helper that is given the loss.
-    others = (each.event for node in given for each in passes_through(facts)[node])
+    computed = (node for node in given if not hints.suggests_data(node.name))
+    others = (each.event for node in computed for each in passes_through(facts)[node])
     return any(each.time > event.time and each.site != event.site for each in others)
 
 
@@ -107,7 +108,9 @@ def unseen_inputs_of(facts: Facts, this: Pass) -> set[Node]:
     if not this.run.is_open and any(map(weights_of(facts).is_source, this.reach)):
         return set()
     unknown = (each for each in this.reach if is_unknown(each) and is_uncut(each))
-    return {each for each in unknown if _may_bring_a_graph(each) or each.op == Op.ELEMENT}
+    given = (each for each in unknown if _may_bring_a_graph(each) or each.op == Op.ELEMENT)
+    # What is plain comes from a framework's loader, or from the command line.
+    return {e for e in given if all(getattr(w, "op", "") != Op.PLAIN for w in wholes(e))}
 
 
 @derived_for
