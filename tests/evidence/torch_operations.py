@@ -48,8 +48,8 @@ class Program:
 @cache
 def _calls() -> list[Sample]:
     """Shuffled, so that as many seeds as there are calls draw each once."""
-    # PyTorch has no derivative for the divisor of a number, so no repair could make that run.
-    calls = [each for each in torch_samples.samples() if not each.code.startswith("2.0 %")]
+    # No repair could make these run: one has no derivative, and the other's cannot be added to.
+    calls = [e for e in torch_samples.samples() if "2.0 %" not in e.code and "sgn" not in e.name]
     random.Random(0).shuffle(calls)
     return calls
 

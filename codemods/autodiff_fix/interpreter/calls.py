@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.conditions import NEVER
@@ -272,7 +273,9 @@ def _usual_layer(
 ) -> Value | None:
     """As `act=nn.ReLU` or `act="relu"`. Some caller keeps it, and others pass one much like it."""
     if isinstance(default, ast.Constant) and default.value in operations.SAVES_RESULT:
-        return Const(default.value) if "act" in name and function.name == "__init__" else None
+        # A name that is only compared leaves each of its branches to be followed.
+        is_looked_up = re.search(rf"getattr\([\w.]+, *{name}\b", function.site.code)
+        return Const(default.value) if is_looked_up else None
     if not isinstance(default, ast.Attribute) or not default.attr[0].isupper():
         return None
     found = _default(machine, function, default)
