@@ -8,7 +8,7 @@ _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
 _KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
 _IS = r" ?= ?"
 _IN_PLACE = r"\.\w+[a-z]_\("
-_IS_WRITTEN = rf"(?:(?:\[[^\n]*\] ?[-+*/]?| ?[-+*/])=|{_IN_PLACE})"
+_IS_WRITTEN = rf"(?:(?:\[[^\n]*\] ?[-+*/]?| ?[-+*/])=(?!=)|{_IN_PLACE})"
 _IN_FORWARD = r"def forward\((?:(?!\n\s*def )[\s\S])*?"
 # Further down, an item of the attribute in the first group is called, or a loop goes over it.
 _ITEMS_ARE_CALLED = r"[\s\S]{0,8000}?(?:self\.\1\[[^\n\]]*\]\(|\bin (?:\w+\()?self\.\1\b)"
