@@ -49,9 +49,9 @@ def test_lightning_hands_out_the_configured_optimizer():
             self.optimizers().step()
     """
     assert events(code, "Backward", "Step") == [
-        "6 Backward roots=[Unknown(argument)@5] loss=loss [iteration 0]",
+        "6 Backward roots=[Unknown(plain)@5] loss=loss [iteration 0]",
         "7 Step optimizer=Optimizer@4 [iteration 0]",
-        "6 Backward roots=[Unknown(argument)@5] loss=loss [iteration 1]",
+        "6 Backward roots=[Unknown(plain)@5] loss=loss [iteration 1]",
         "7 Step optimizer=Optimizer@4 [iteration 1]",
     ]
 
