@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from autodiff_fix.execution.context import Loop
@@ -29,6 +29,12 @@ def mentions_nearby(facts: Facts, question: tuple[str, ...]) -> list[Site]:
     files = [file for file in known.values() if all(e in file.source.text for e in question)]
     files += filter(None, (facts.index.parse(path) for path in paths if path not in known))
     return [site for file in files for site in (*file.attributes(name), *_definitions(file, name))]
+
+
+def is_set_outside(facts: Facts, attribute: str, methods: Container[str]) -> bool:
+    """Whether any code but functions with those names assigns the attribute."""
+    writes = (each for each in mentions_nearby(facts, (attribute,)) if is_written(each.node))
+    return any(getattr(each.scope.node, "name", "") not in methods for each in writes)
 
 
 def _definitions(file: File, name: str) -> Iterator[Site]:

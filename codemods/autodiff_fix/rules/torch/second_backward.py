@@ -42,13 +42,13 @@ from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, upstream
 from autodiff_fix.execution.values import Instance, by_time, nodes_in
 from autodiff_fix.findings import Fix, Note, Safety
-from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
+from autodiff_fix.frameworks.common.unseen_code import is_set_outside
 from autodiff_fix.frameworks.torch.facts.conflicts import Conflict, Remedy, conflicts_in
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Declined, Fault, Repair, Rule
 from autodiff_fix.rules.torch.shared import passes
 from autodiff_fix.rules.torch.shared.recomputation import recomputing_fix
-from autodiff_fix.sources.ast_queries import argument, has_unpacking, is_written
+from autodiff_fix.sources.ast_queries import argument, has_unpacking
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
@@ -81,11 +81,10 @@ def _is_computed_once(facts: Facts, conflict: Conflict) -> bool:
     stores = conflict.first.run.between(Write, newest.time, loop.started)
     kept = (e for e in stores if any(n in conflict.second.reach for n in nodes_in(e.value)))
     names = {each.name for each in kept if isinstance(each.owner, Instance)}
-    writers = (e for name in names for e in mentions_nearby(facts, (name,)) if is_written(e.node))
+    if any(is_set_outside(facts, name, ("__init__",)) for name in names):
+        return False
     leaves = (each for each in upstream([newest], is_uncut) if each.is_leaf)
-    return all(getattr(each.scope.node, "name", "") == "__init__" for each in writers) and not any(
-        argument(each.site.node, 1, "requires_grad") for each in leaves
-    )
+    return not any(argument(each.site.node, 1, "requires_grad") for each in leaves)
 
 
 def _finding(facts: Facts, conflict: Conflict) -> Fault:

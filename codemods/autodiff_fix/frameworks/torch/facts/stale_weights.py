@@ -13,11 +13,11 @@ from autodiff_fix.execution.graph import is_view, upstream
 from autodiff_fix.execution.values import HeapObject, Node, Op
 from autodiff_fix.frameworks.torch.events import Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
+from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner, passes_of
 from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_between
 from autodiff_fix.frameworks.torch.facts.saved_tensors import surely_saves
-from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,7 @@ def _is_certain(
 
 def _is_in_forward(change: Overwrite) -> bool:
     """A model that swaps its own `.data`, to shard or to quantise it, has planned for that."""
-    functions = (frame.function for frame in change.context.frame.stack())
-    return any(each and each.name in FORWARD_METHODS for each in functions)
+    return any(map(is_forward_pass, change.context.frame.stack()))
 
 
 def _has_gradient(facts: Facts, owner: HeapObject, step: Step) -> bool:

@@ -10,11 +10,10 @@ from autodiff_fix.execution.facts import Facts, count_in_files
 from autodiff_fix.execution.graph import is_uncut, upstream
 from autodiff_fix.execution.values import NONE, Const, HeapObject, Instance, Node, Op, Tensor
 from autodiff_fix.findings import Note, Reference
-from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
+from autodiff_fix.frameworks.common.unseen_code import is_set_outside
 from autodiff_fix.frameworks.keras.facts.version import is_pinned_to_tensorflow_1
 from autodiff_fix.frameworks.keras.names import KERAS
 from autodiff_fix.rules.records import Fault
-from autodiff_fix.sources.ast_queries import is_written
 from autodiff_fix.sources.sites import Site
 
 _SET_UP = ("__init__", "build")
@@ -64,9 +63,7 @@ def _serves_set_up_only(weight: Node, layer: Instance) -> bool:
 def _may_be_computed_again(facts: Facts, read: Read) -> bool:
     if is_pinned_to_tensorflow_1(facts.index, read.site.file.path):
         return True
-    writers = (e.scope.node for e in mentions_nearby(facts, (read.name,)) if is_written(e.node))
-    is_renewed = any(getattr(each, "name", "") not in _SET_UP for each in writers)
-    return is_renewed or bool(count_in_files(facts, _OF_SESSIONS))
+    return is_set_outside(facts, read.name, _SET_UP) or bool(count_in_files(facts, _OF_SESSIONS))
 
 
 def _fault(read: Read, made: Node, weight: Node) -> Fault:

@@ -14,9 +14,9 @@ from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.common.objects import Layer
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
+from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner, passes_of
-from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.rules.records import Fault
 
 
@@ -42,9 +42,8 @@ def untrained_layers_in(facts: Facts) -> Iterator[Fault]:
 
 def _is_copy_in_forward(node: Node) -> bool:
     """`Variable(x.data)` is the old way to detach on purpose."""
-    function = node.context.frame.function
-    is_forward = function is not None and function.name in FORWARD_METHODS
-    return node.cut is Cut.REWRAP and is_forward and node.op != "Variable" and not node.is_leaf
+    is_copy = node.cut is Cut.REWRAP and node.op != "Variable" and not node.is_leaf
+    return is_copy and is_forward_pass(node.context.frame)
 
 
 def _cut_off_by(facts: Facts, this: Pass, copy: Node) -> set[HeapObject]:
@@ -76,7 +75,7 @@ def _offered_to_others(facts: Facts, run: Execution) -> set[HeapObject | None]:
 
 
 def _is_outermost_model(frame: Frame) -> bool:
-    return [e for e in frame.stack() if getattr(e.receiver, "is_network", False)] == [frame]
+    return list(filter(is_in_model, frame.stack())) == [frame]
 
 
 def _is_on_the_way(node: Node) -> bool:

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from autodiff_fix.execution.certainty import happen_together, is_usual_repeat
-from autodiff_fix.execution.context import Frame, Loop
+from autodiff_fix.execution.context import Loop
 from autodiff_fix.execution.events import Access, Append, Delete, Write
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import (
@@ -15,14 +15,14 @@ from autodiff_fix.execution.graph import (
     upstream,
 )
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import Items, Model, Node, Op, Table, nodes_in
+from autodiff_fix.execution.values import Items, Node, Op, Table, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.names import KEEPS_IDENTITY, TENSOR_METHODS
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead
+from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
-from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
 
@@ -40,9 +40,11 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         if value.origin.detached_at is None
         and any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
     ]
-    is_repeated = happen_together(facts.conditions, earlier.guard, store.guard)
-    is_repeated |= facts.conditions.go_together(earlier.guard, store.guard)
-    if not values or not (is_repeated or is_usual_repeat(facts, earlier, store)):
+    if not values or not (
+        facts.conditions.go_together(earlier.guard, store.guard)
+        or happen_together(facts.conditions, earlier.guard, store.guard)
+        or is_usual_repeat(facts, earlier, store)
+    ):
         return False
     if any(run.about(GradientRead, node.origin) for node in values):
         return False  # It is kept for its `.grad`.
@@ -139,11 +141,3 @@ def _applies_its_items(loop: Loop) -> bool:
         names_read(call.func) & items and last_name(call) not in TENSOR_METHODS | KEEPS_IDENTITY
         for call in calls
     )
-
-
-def is_in_model(frame: Frame) -> bool:
-    return isinstance(frame.receiver, Model) and frame.receiver.is_network
-
-
-def is_forward_pass(frame: Frame) -> bool:
-    return frame.function is not None and frame.function.name in FORWARD_METHODS

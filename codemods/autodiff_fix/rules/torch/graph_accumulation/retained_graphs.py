@@ -24,10 +24,11 @@ from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
 from autodiff_fix.frameworks.torch.events import Backward, Eval, Step
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
+from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
-from autodiff_fix.rules.torch.graph_accumulation.growth import grows, is_forward_pass, is_in_model
+from autodiff_fix.rules.torch.graph_accumulation.growth import grows
 from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags
 from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
