@@ -25,6 +25,15 @@ def happen_together(conditions: Conditions, first: Guard, second: Guard) -> bool
     )
 
 
+def happen_under_some_settings(conditions: Conditions, first: Guard, second: Guard) -> bool:
+    """A model offers each combination of its settings that it does not refuse."""
+    if happen_together(conditions, first, second):
+        return True
+    first, second = conditions.whichever_item(first), conditions.whichever_item(second)
+    chosen = (conditions.forget(each, conditions.settings) for each in (first, second))
+    return conditions.compatible(first, second) and happen_together(conditions, *chosen)
+
+
 def is_usual_repeat(facts: Facts, first: HeapObject, second: HeapObject) -> bool:
     """Whether they are one statement in two iterations, which only an early exit may skip."""
     loop = loop_between(first, second)

@@ -43,6 +43,8 @@ class Conditions:
         self.arbitrary: set[int] = set()
         # These say that the body of a `try` has raised.
         self.failures: set[int] = set()
+        # Tests of what a model that no program in sight makes is given. Any user may pick these.
+        self.settings: set[int] = set()
 
     def fresh(self, group: set[int] | None = None) -> Guard:
         """A condition that nothing is known about, filed under one of the groups above."""

@@ -7,14 +7,13 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from operator import methodcaller
 from pathlib import Path
 from typing import TypeVar, cast
 
 from autodiff_fix.index.byte_filter import ByteFilter
 from autodiff_fix.index.callers import Callers
 from autodiff_fix.index.imports import Imports
-from autodiff_fix.index.vocabulary import Vocabulary
+from autodiff_fix.index.vocabulary import Vocabulary, is_suspect
 from autodiff_fix.sources.ast_queries import line_range
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.project import Project
@@ -131,10 +130,10 @@ class ProjectIndex:
 
     @_question
     def _has_suspect(self, path: str) -> bool:
-        code, suspects = self._imports.code(Path(path)), self.vocabulary.suspects
-        wanted = [each for each in suspects if f"def {each.method}(".encode() in code]
-        return bool(wanted) and any(
-            map(methodcaller("is_in", code.decode(errors="replace")), wanted)
+        code = self._imports.code(Path(path))
+        is_of_framework = any(each.encode() in code for each in self.vocabulary.packages)
+        return is_of_framework and is_suspect(
+            code.decode(errors="replace"), self.vocabulary.suspects
         )
 
     @_question

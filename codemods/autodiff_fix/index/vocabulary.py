@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,14 +33,16 @@ class Trigger(NamedTuple):
 
 
 class Suspect(NamedTuple):
-    """Text in a model's class that is worth a presumed training step, if no real one is seen."""
+    """Text in a model or a loss that is worth a presumed training step, if no real one is seen."""
 
-    # The method that such a class has.
+    # A pattern for the name of a method that such a class has, or of such a function.
     method: str
     pattern: str
 
-    def is_in(self, code: str) -> bool:
-        return f"def {self.method}(" in code and re.search(self.pattern, code) is not None
+
+def is_suspect(code: str, suspects: Sequence[Suspect]) -> bool:
+    has_method = {e: re.search(rf"def {e}\(", code) for e in {each.method for each in suspects}}
+    return any(has_method[each.method] and re.search(each.pattern, code) for each in suspects)
 
 
 @dataclass(eq=False)

@@ -7,17 +7,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-from autodiff_fix.execution import limits
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.context import Context, Frame
-from autodiff_fix.execution.events import Differentiation
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.steps import steps_in
 from autodiff_fix.execution.values import (
-    NONE,
     Class,
     Const,
     Instance,
@@ -27,9 +23,17 @@ from autodiff_fix.execution.values import (
     function_in,
 )
 from autodiff_fix.index.project_index import ProjectIndex
-from autodiff_fix.interpreter import attributes, calls, dataflow, definitions, names, presumed_calls
+from autodiff_fix.interpreter import (
+    attributes,
+    calls,
+    dataflow,
+    definitions,
+    names,
+    presumed_calls,
+    presumed_runs,
+)
 from autodiff_fix.interpreter.machine import Call, Machine
-from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, RUN_BY_FRAMEWORK, Overlay
+from autodiff_fix.interpreter.overlays import RUN_BY_FRAMEWORK, Overlay
 from autodiff_fix.run_hints import hints_in
 from autodiff_fix.sources.ast_queries import Definition, parameters
 from autodiff_fix.sources.settings import Settings
@@ -53,7 +57,9 @@ def interpret(
     machine.files.update((file.path, file) for file in files)
     is_wanted = machine.is_relevant if is_filtered else lambda site: True
     runs = [run for file in files for run in _run_file(machine, file, is_wanted)]
-    presumed = [run for file in files for run in _presume_training(machine, file, runs)]
+    presumed = [
+        run for file in files for run in presumed_runs.presume_training(machine, file, runs)
+    ]
     return Facts(
         index,
         settings,
@@ -83,58 +89,6 @@ def _run_file(machine: Machine, file: File, is_wanted: Callable[[Site], bool]) -
     with machine.within(Context(frame)):
         _Entries(machine, file, scope, runs, is_wanted).run_all()
     return runs
-
-
-def _presume_training(machine: Machine, file: File, real: list[Execution]) -> list[Execution]:
-    """Of each suspect class that no whole program, and no training step, has used."""
-    suspects, runs = machine.vocabulary.suspects, list[Execution]()
-    classes = [each for each in file.tree.body if isinstance(each, ast.ClassDef)]
-    classes = [e for e in classes if any(suspect.is_in(file.lines_of(e)) for suspect in suspects)]
-    if not classes:
-        return runs
-    trained = _functions_in(each for each in real if each.marked(Differentiation))
-    run_whole = _functions_in(each for each in real if not each.is_open)
-    methods = {each.method for each in suspects}
-    machine.script, frame = file, Frame(file)
-    frame.scope = machine.modules[file.path]
-    for node in classes:
-        own = [e for e in node.body if isinstance(e, Definition) and e.name in methods]
-        own = [each for each in own if each.name != "__init__"] or own
-        # In a module that others import, a main block that trains nothing is only a trial run.
-        if not trained.isdisjoint(own) or (
-            not run_whole.isdisjoint(own) and not _may_be_imported(machine.index, file)
-        ):
-            continue
-        if any(_is_used_as_a_function(machine, file, node.name, each.name) for each in own):
-            continue
-        site = Site(file, node)
-        with machine.within(Context(frame)), machine.undone_afterwards():
-            runs.append(machine.start_run(is_open=True))
-            machine.budget.allowed = min(machine.budget.allowed, limits.STEPS_PER_PRESUMED_RUN)
-            cls = names.resolved(machine, frame.scope.cells.get(node.name, NONE), site)
-            if isinstance(cls, Class):
-                made = definitions.instantiate(
-                    machine, cls, Call(site, is_open=True), imagined=True
-                )
-                machine.dispatch(made, PRESUME_TRAINING, Call(site))
-    return runs
-
-
-def _functions_in(runs: Iterable[Execution]) -> set[ast.AST]:
-    return {frame.function.node for run in runs for frame in run.frames if frame.function}
-
-
-def _may_be_imported(index: ProjectIndex, file: File) -> bool:
-    naming = index.files_with(file.path, f"{file.path.stem} import")
-    return any(each != str(file.path) for each in naming)
-
-
-def _is_used_as_a_function(machine: Machine, file: File, name: str, method: str) -> bool:
-    """After `Block(...).call(x)` the object is dropped, and nothing trains it."""
-    index = machine.index
-    use = re.compile(rf"(?<!super\()\b{name}\(.*\)\.{method}\(".encode())
-    paths = {str(file.path), *index.files_with(file.path, f").{method}(", f"{name}(")}
-    return any(use.search(index.data(Path(each)) or b"") for each in sorted(paths))
 
 
 def _has_main_block(file: File, is_wanted: Callable[[Site], bool]) -> bool:

@@ -17,6 +17,7 @@ from autodiff_fix.execution.values import (
     Const,
     Cut,
     External,
+    Instance,
     Items,
     Node,
     Number,
@@ -218,8 +219,18 @@ def _condition(machine: Machine, key: object, operands: list[Value]) -> Guard:
             group = conditions.on_tensors
         elif any(node.op == "mod" for node in nodes):
             group = conditions.periodic
+        elif nodes and all(map(_is_setting, nodes)):
+            group = conditions.settings
         known[key] = conditions.fresh(group)
     return known[key]
+
+
+def _is_setting(node: Node) -> bool:
+    frame = node.context.frame
+    if node.op != Op.ARGUMENT or frame.function is None or frame.function.name != "__init__":
+        return False
+    model = frame.scope.cells.get("self")
+    return isinstance(model, Instance) and model.imagined and model.is_network
 
 
 def _is_counter(value: Value) -> bool:

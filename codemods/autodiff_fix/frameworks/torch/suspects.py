@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from autodiff_fix.index.vocabulary import Suspect
 
+# The name of a function or method that gives what is trained on. Others only report a loss.
+LOSS_FUNCTION = r"(?!\w*(?:test|eval|val|log|print|plot|record|report)_)\w*loss(?:_fn|_func\w*)?"
+
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
 _KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
 _IS = r" ?= ?"
@@ -12,18 +15,23 @@ _IS_WRITTEN = rf"(?:(?:\[[^\n]*\] ?[-+*/]?| ?[-+*/])=(?!=)|{_IN_PLACE})"
 _IN_FORWARD = r"def forward\((?:(?!\n\s*def )[\s\S])*?"
 # Further down, an item of the attribute in the first group is called, or a loop goes over it.
 _ITEMS_ARE_CALLED = r"[\s\S]{0,8000}?(?:self\.\1\[[^\n\]]*\]\(|\bin (?:\w+\()?self\.\1\b)"
-_TEXTS = (
+_ITS_RESULT_IS_WRITTEN = rf"[^\n]*\n(?:\s+if [^\n]*\n)?\s+(?P=result){_IS_WRITTEN}"
+_WRITES = (
     # The result of an activation, or of a block that may end in one, is overwritten.
     rf"{_SAVES_RESULT}\w*\([^\n]*\n(?:[^\n]*\n){{0,2}}?[ \t]+\w+{_IS_WRITTEN}",
     rf"\s(\w+){_IS}[^\n]*{_SAVES_RESULT}\w*\([\s\S]{{0,400}}?\s\1{_IS_WRITTEN}",
     rf"{_SAVES_RESULT}\w*\([^\n]*\){_IN_PLACE}",
-    rf"\s(\w+){_IS}self\.(?!{_KEEPS_NO_RESULT})[^\n]*\n\s+\1{_IS_WRITTEN}",
+    rf"\s(?P<result>\w+){_IS}self\.(?!{_KEEPS_NO_RESULT}){_ITS_RESULT_IS_WRITTEN}",
+    rf"self\.(\w+){_IS}(?:[A-Z]\w*|nn\.Sequential)\([\s\S]{{0,4000}}?"
+    rf"\s(?P<result>\w+){_IS}self\.\1\({_ITS_RESULT_IS_WRITTEN}",
     r"Dropout\w*\([^\n]*inplace=True",
     r"\s(\w+), ?[^\n]*\.(?:split|chunk|unbind)\([\s\S]{0,500}?\s\1 ?[-+*/]=",
     # A tensor is written after it, or some of it, went into an operation.
     r"\s(\w+) ?(?:[*/]=[^\n]*\b|[-+]=[^\n]*\()\1\b",
     r"\((\w+)\[[\s\S]{0,600}?\s\1\[[^\n]*\] ?[-+*/]?=[^=]",
     r"\s(\w+)\[[^\n=]*\] ?[-+*/]?=[^\n]*\([^\n]*\b\1\[",
+)
+_OF_MODELS = (
     rf"{_IN_FORWARD}\sself\.\w+{_IN_PLACE}",
     # Layers go into a plain list or dict.
     rf"self\.\w+{_IS}(?:[\[{{]|tuple\()\s*(?:[^\n\]]*?\bnn\.[A-Z]|[A-Z]\w*\()",
@@ -39,16 +47,18 @@ _TEXTS = (
     rf"{_IN_FORWARD}nn\.(?:Linear|Conv\dd|Parameter)\(",
     # A layer's output is copied.
     rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for )",
-    # A running statistic, and a loss that is made anew.
+    # A running statistic.
     rf"self\.(?:running|moving)_\w+(?:\.\w+_\(| ?[+*]=|{_IS}[^\n]*self\.)",
-    r"class \w*Loss[\s\S]*?\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss",
 )
+_LOSS_IS_MADE_ANEW = r"\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss"
 # These show in a class that inherits its `forward`.
 _OF_SET_UP = (
     r"Parameter\((?:[^\n]*\n)?[^\n]*\)\.(?:to|cuda)\(",
     rf"self\.\w+{_IS}[\[{{]\s*[^\n\]]*?\bnn\.(?:Linear|Conv|Sequential|Parameter)",
 )
 SUSPECTS = (
-    *(Suspect("forward", each) for each in _TEXTS),
+    *(Suspect("forward", each) for each in (*_WRITES, *_OF_MODELS)),
+    Suspect("forward", rf"class \w*Loss[\s\S]*?{_LOSS_IS_MADE_ANEW}"),
+    *(Suspect(LOSS_FUNCTION, each) for each in (*_WRITES, _LOSS_IS_MADE_ANEW)),
     *(Suspect("__init__", each) for each in _OF_SET_UP),
 )

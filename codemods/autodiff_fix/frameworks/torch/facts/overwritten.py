@@ -8,7 +8,11 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
-from autodiff_fix.execution.certainty import expects_error, happen_together, is_tested_within
+from autodiff_fix.execution.certainty import (
+    expects_error,
+    happen_under_some_settings,
+    is_tested_within,
+)
 from autodiff_fix.execution.conditions import Guard
 from autodiff_fix.execution.events import InPlace
 from autodiff_fix.execution.facts import Facts, count_in_files, derived
@@ -135,8 +139,9 @@ def _happens(facts: Facts, found: Overwritten, guard: Guard) -> bool:
     ended = (each.loop for each in saver.context.iterations if each.loop.ended < write.time)
     if any(is_tested_within(saver.site, saver.context.frame, each) for each in ended):
         return False
+    is_saved = conditions.both(guard, this.sure[saver])
     return (
-        happen_together(conditions, write.guard, conditions.both(guard, this.sure[found.saver]))
+        happen_under_some_settings(conditions, write.guard, is_saved)
         and not expects_error(write, this.event)
         and not may_be_cut_in_between(facts, found.saver, this)
     )

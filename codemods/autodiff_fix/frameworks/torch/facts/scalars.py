@@ -12,8 +12,8 @@ from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import upstream
 from autodiff_fix.execution.values import Array, Const, Node, Number, Op, Tensor
 from autodiff_fix.frameworks.common import hints
+from autodiff_fix.frameworks.torch.facts.losses import roots_of_passes
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
-from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.sources.ast_queries import last_name
 
 ADDING = frozenset({"add", "sub", "neg", Op.USE, Op.MERGE})
@@ -95,8 +95,7 @@ def _losses(facts: Facts) -> set[Node]:
         tensors = [each for _, each in node.parents if not isinstance(each, Number)]
         return node.op == Op.USE or (node.op in operations.SCALINGS and len(tensors) == 1)
 
-    roots = (root for each in passes_of(facts) for root in each.roots)
-    behind = upstream(roots, is_multiple)
+    behind = upstream(roots_of_passes(facts), is_multiple)
     dividends = (each.parents[0][1] for each in behind if each.op == "div" and each.parents)
     return {each.origin for each in (*behind, *dividends)}
 

@@ -1,10 +1,13 @@
-"""A module that no program in sight uses is trained on its first output, as any user would."""
+"""A module or a loss that no program in sight uses is trained on its first output."""
 
 from __future__ import annotations
+
+import re
 
 from autodiff_fix.execution.values import (
     NONE,
     Const,
+    Function,
     Instance,
     Items,
     Node,
@@ -20,7 +23,8 @@ from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, Step, Zero
 from autodiff_fix.frameworks.torch.names import TORCH
-from autodiff_fix.interpreter import calls, dataflow, definitions, loops
+from autodiff_fix.frameworks.torch.suspects import LOSS_FUNCTION
+from autodiff_fix.interpreter import attributes, calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, Overlay
 from autodiff_fix.sources.ast_queries import parameters
@@ -30,21 +34,49 @@ overlay = Overlay()
 
 
 @overlay.method(Instance, PRESUME_TRAINING)
-def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value | None:
-    site = given.site
-    forward = function_in(definitions.find(machine, module.of.lineage, "forward", site))
-    if module.framework != TORCH or forward is None:
+def _train_module(machine: Machine, module: Instance, name: str, given: Call) -> Value | None:
+    if module.framework != TORCH:
         return None
-    # A loss is given what some network has computed, which these weights stand for.
-    is_loss = hints.words_of(module.of.node.name)[-1:] == ("loss",)
-    is_loss &= not any(map(hints.suggests_label, parameters(forward.node)[1:2]))
-    network = dataflow.leaf(machine, site) if is_loss else None
-    weights = [dataflow.weights_of(machine, module, site), *filter(None, [network])]
-    optimizer = machine.emit(Optimizer, site, weights=weights)
-
+    site = given.site
     for each in Families().members(module):
         if isinstance(each, Instance):
             machine.store(each, "training", Const(True), site)
+    is_loss = hints.words_of(module.of.node.name)[-1:] == ("loss",)
+    if forward := function_in(definitions.find(machine, module.of.lineage, "forward", site)):
+        _train(machine, module, module, forward, takes_prediction=is_loss)
+    entered = {frame.function for frame in machine.run.frames}
+    for method in (each for each in module.of.members if re.fullmatch(LOSS_FUNCTION, each)):
+        member = definitions.find(machine, module.of.lineage, method, site) or NONE
+        if (function := function_in(member)) and function not in entered:
+            bound = attributes.bound_to(member, module)
+            _train(machine, module, bound, function, takes_prediction=is_loss)
+    return NONE
+
+
+@overlay.method(Function, PRESUME_TRAINING)
+def _train_loss(machine: Machine, function: Function, name: str, given: Call) -> Value | None:
+    if TORCH not in function.file.source.text or not re.fullmatch(LOSS_FUNCTION, function.name):
+        return None
+    _train(machine, None, function, function, takes_prediction=True)
+    return NONE
+
+
+def _train(
+    machine: Machine,
+    module: Instance | None,
+    callee: Value,
+    function: Function,
+    *,
+    takes_prediction: bool,
+) -> None:
+    site = function.site
+    first = [each for each in parameters(function.node) if each != "self"][:1]
+    takes_prediction &= not any(hints.suggests_label(e) or hints.suggests_network(e) for e in first)
+    # A loss is given what some network has computed, which these weights stand for.
+    network = dataflow.leaf(machine, site) if takes_prediction else None
+    weights = [dataflow.weights_of(machine, module, site)] if module else []
+    home = module.site if module else site
+    optimizer = machine.emit(Optimizer, home, weights=[*weights, *filter(None, [network])])
 
     def go_backward(output: Value) -> Value:
         if isinstance(output, Items) and output.exact and output.entries:
@@ -56,12 +88,11 @@ def _train(machine: Machine, module: Instance, name: str, given: Call) -> Value 
         return NONE
 
     def step() -> None:
-        inputs: list[Value] = [_prediction(machine, network, forward.site)] if network else []
-        output = calls.call(machine, module, Call(forward.site, inputs, is_open=True))
+        inputs: list[Value] = [_prediction(machine, network, site)] if network else []
+        output = calls.call(machine, callee, Call(site, inputs, is_open=True))
         machine.fork(output, site, go_backward)
 
-    loops.twice(machine, forward.site, step, is_presumed=True)
-    return NONE
+    loops.twice(machine, site, step, is_presumed=True)
 
 
 def _prediction(machine: Machine, network: Node, site: Site) -> Node:

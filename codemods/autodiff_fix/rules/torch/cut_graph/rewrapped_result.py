@@ -1,4 +1,4 @@
-"""A loss module whose result is a new tensor, so that nothing can be trained with it."""
+"""A loss module or function whose result is a new tensor, so that nothing can be trained."""
 
 from __future__ import annotations
 
@@ -34,8 +34,9 @@ def _is_input(node: Node) -> bool:
 
 def _copies_loss(copy: Node) -> bool:
     """A score for a log is made of numbers, and is not told to require a gradient."""
-    module = copy.context.frame.receiver
-    if not isinstance(module, Instance) or "loss" not in hints.words_of(module.of.node.name):
+    frame = copy.context.frame
+    maker = frame.receiver.of if isinstance(frame.receiver, Instance) else frame.function
+    if maker is None or "loss" not in hints.words_of(getattr(maker.node, "name", "")):
         return False
     parts = [parent for _, parent in copy.parents if copy.is_leaf or isinstance(parent, Tensor)]
     behind = upstream(parts, lambda node: is_uncut(node) or (copy.is_leaf and node.cut is Cut.HOST))

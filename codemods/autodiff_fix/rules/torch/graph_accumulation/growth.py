@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from autodiff_fix.execution.certainty import happen_together, is_usual_repeat
 from autodiff_fix.execution.context import Loop
 from autodiff_fix.execution.events import Access, Append, Delete, Write
-from autodiff_fix.execution.facts import Facts, derived
+from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import (
     is_linear,
     is_unknown,
@@ -20,8 +20,8 @@ from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.names import KEEPS_IDENTITY, TENSOR_METHODS
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead
 from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
+from autodiff_fix.frameworks.torch.facts.losses import terms_of_losses
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
-from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
@@ -61,8 +61,12 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         writes = between(run.at(Write, store.owner, store.name), loop.started, loop.ended + 1)
         is_replaced = any(not any(map(is_live, nodes_in(each.value))) for each in writes)
         return not (getattr(store.owner, "bounded", False) or is_emptied or is_replaced)
-    summed = upstream(values, lambda node: is_linear(node, is_live) or node.op in _JOINS)
+    summed = upstream(values, lambda node: is_joined_or_added(node, is_live))
     return not set(nodes_in(earlier.value)).isdisjoint(summed)
+
+
+def is_joined_or_added(node: Node, varies: Callable[[Node], bool]) -> bool:
+    return is_linear(node, varies) or node.op in _JOINS
 
 
 def _is_latest_few(store: Access) -> bool:
@@ -98,17 +102,9 @@ def _is_tensor(facts: Facts, run: Execution, value: Node) -> bool:
     uses = (e for e in run.users_of(origin) if e.op not in (Op.CALL, Op.ELEMENT, *_ARITHMETIC))
     return (
         any(not each.cut or each.op == "item" for each in uses)
-        or origin in _terms_of_losses(facts)
+        or origin in terms_of_losses(facts)
         or any(hints.suggests_loss(each) for each in (value.site.text, origin.name))
     )
-
-
-@derived
-def _terms_of_losses(facts: Facts) -> set[Node]:
-    """Not what a loss is divided by, which may be a count."""
-    is_live = weights_of(facts).is_live
-    roots = (root for each in passes_of(facts) for root in each.roots)
-    return set(upstream(roots, lambda node: is_linear(node, is_live)))
 
 
 def _builds_one_graph(run: Execution, store: Access, loop: Loop) -> bool:

@@ -7,28 +7,30 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
+from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Loop, loop_between
 from autodiff_fix.execution.events import Access, Append, Escape, Write
-from autodiff_fix.execution.facts import Facts, derived, derived_for
+from autodiff_fix.execution.facts import Facts, derived_for
 from autodiff_fix.execution.graph import (
     is_uncut,
     leading_to,
-    terms,
     upstream,
 )
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import Cut, Node, Op, nodes_in
+from autodiff_fix.execution.values import NONE, Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
 from autodiff_fix.frameworks.torch.events import Backward, Eval, Step
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
+from autodiff_fix.frameworks.torch.facts.losses import roots_of_passes, shown_to_have_graphs
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
-from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
+from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
-from autodiff_fix.rules.torch.graph_accumulation.growth import grows
+from autodiff_fix.rules.torch.graph_accumulation.growth import grows, is_joined_or_added
 from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags
 from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
@@ -58,10 +60,8 @@ def retained_graphs_in(facts: Facts) -> list[RetainedGraphs]:
 
 def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
     # What reaches a loss only through a rewrapping was still meant for a backward pass.
-    roots = (root for each in passes_of(facts) for root in each.roots)
-    through = set(
-        upstream(roots, lambda node: node.cut in (None, Cut.REWRAP, Cut.HOST) or node.op == Op.DATA)
-    )
+    copies = (None, Cut.REWRAP, Cut.HOST)
+    through = set(upstream(roots_of_passes(facts), lambda e: e.cut in copies or e.op == Op.DATA))
     by_site: dict[ast.AST, list[tuple[Execution, Access]]] = defaultdict(list)
     previous: dict[Access, Access] = {}
     for run in (each for each in facts.runs if any((each.all(Backward), each.all(Eval)))):
@@ -103,7 +103,8 @@ def _may_serve_unseen_pass(facts: Facts, run: Execution, store: Access) -> bool:
     """One call of a helper may only log its total, while another hands it on with its graph."""
     handed_on = _behind_escapes(facts, run).intersection(nodes_in(store.value))
     is_live, through = weights_of(facts).is_live, passes_through(facts)
-    parts = list(filter(is_live, terms(handed_on, is_live)))
+    added = upstream(handed_on, lambda node: is_joined_or_added(node, is_live))
+    parts = [each for each in added if is_live(each) and not is_joined_or_added(each, is_live)]
     passes = (each for node in parts for each in through.get(node, ()))
     return bool(parts) and not any(each.event.retains is False for each in passes)
 
@@ -137,7 +138,7 @@ def _retained_by(
     loop = loop_between(earlier, store)
     if loop is None or loop.unrolled or not grows(facts, run, earlier, store, loop):
         return None
-    now, losses = store.context.iteration_of(loop), _losses(facts)
+    now, losses = store.context.iteration_of(loop), shown_to_have_graphs(facts)
 
     def is_sure(node: Node) -> bool:
         is_new = node.context.iteration_of(loop) == now
@@ -198,13 +199,6 @@ def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:
     )
 
 
-@derived
-def _losses(facts: Facts) -> set[Node]:
-    """Whatever code made them, they have a graph, or their pass would fail."""
-    roots = (root for each in passes_of(facts) for root in each.roots)
-    return set(upstream(roots, lambda node: node.op in (Op.USE, Op.ELEMENT)))
-
-
 def _works_out_one_result(facts: Facts, loop: Loop, behind: list[Node], saved: list[Node]) -> bool:
     """Unlike a loop over batches, it goes on with one graph, or runs no model on new data."""
     weights = weights_of(facts)
@@ -233,13 +227,16 @@ def _leads_to_spent_graph(
     facts: Facts, store: Access, behind: list[Node], saved: list[Node]
 ) -> bool:
     """Whether a pass from anything that is stored would fail, as one from `loss * size` would."""
-    through, implies = passes_through(facts), facts.conditions.implies
-    spent = {
-        node
-        for node in saved
-        for each in through.get(node, ())
-        if node in each.sure and implies(store.guard, each.sure[node])
-    }
+    through, conditions = passes_through(facts), facts.conditions
+
+    def is_spent(node: Node) -> bool:
+        when = (each.sure.get(node, NEVER) for each in through.get(node, ()))
+        exists = conditions.both(store.guard, node.guard)
+        return exists != NEVER and conditions.implies(
+            exists, reduce(conditions.either, when, NEVER)
+        )
+
+    spent = set(filter(is_spent, saved))
     values = filter(weights_of(facts).is_live, nodes_in(store.value))
     return leading_to(behind, spent.__contains__).issuperset(values)
 
@@ -248,8 +245,31 @@ def _may_be_used_unseen(
     facts: Facts, run: Execution, earlier: Access, store: Access, saved: list[Node]
 ) -> bool:
     is_handed_on = not _behind_escapes(facts, run).isdisjoint(nodes_in(store.value))
-    is_for_caller = run.is_open and not _is_outdated(facts, run, earlier, saved)
+    is_offered = run.is_open and _outlives_run(facts, run, store)
+    is_for_caller = is_offered and not _is_outdated(facts, run, earlier, saved)
     return is_for_caller or has_unseen_pass(facts, run) or is_handed_on
+
+
+def _outlives_run(facts: Facts, run: Execution, store: Access) -> bool:
+    """False for a function's own variable, of which nothing is returned or kept with its graph."""
+    if not (isinstance(store, Write) and _is_local(store)):
+        return True
+    scope = store.site.scope
+    is_captured = any(each.scope != scope for each in scope.names(store.name))
+    writes = run.at(Write, store.owner, store.name)
+    alike = (node for each in writes for node in nodes_in(each.value))
+    return is_captured or not _behind_what_is_kept(facts, run).isdisjoint(alike)
+
+
+def _is_local(store: Access) -> bool:
+    return store.owner is store.context.frame.scope and store.context.frame.function is not None
+
+
+@derived_for
+def _behind_what_is_kept(facts: Facts, run: Execution) -> set[Node]:
+    stores = (each for each in (*run.all(Write), *run.all(Append)) if not _is_local(each))
+    values = [run.result or NONE, *(each.value for each in stores)]
+    return set(upstream((node for each in values for node in nodes_in(each)), is_uncut))
 
 
 def _is_outdated(facts: Facts, run: Execution, store: Access, saved: list[Node]) -> bool:

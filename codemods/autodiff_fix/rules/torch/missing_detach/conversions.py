@@ -11,12 +11,12 @@ from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import Cut, External, HeapObject, Method, Node, Op
 from autodiff_fix.frameworks.torch.events import Backward, DeepCopy
+from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.recorded import (
     has_graph_at,
     is_always_given,
     may_be_without_grad,
 )
-from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
 from autodiff_fix.index.vocabulary import words
 from autodiff_fix.sources.ast_queries import last_name
 
@@ -28,7 +28,9 @@ CONVERT = words("""
 # Given one tensor, these call its method of the same name, and fail in another way.
 CONVERT_LISTS = words("mean std var sum max min average")
 _PLOTS = words("plot scatter imshow matshow hist bar semilogy loglog contour contourf")
-_ASKS_FIRST = re.compile(r"\.(?:requires_grad|grad_fn|training)\b(?!\s*=[^=])|is_grad_enabled")
+_ASKS_FIRST = re.compile(
+    r"\.(?:requires_grad|grad_fn|training(?![.\[]))\b(?!\s*=[^=])|is_grad_enabled"
+)
 
 
 @dataclass(frozen=True)
@@ -114,19 +116,18 @@ def _may_know_better(facts: Facts, run: Execution, event: HeapObject) -> bool:
     when = conditions.forget(event.guard, conditions.periodic)
     site = event.site
     for frame in event.context.frame.stack():
-        is_model = getattr(frame.receiver, "is_network", False)
-        if frame.function and not conditions.implies(frame.scope.guard, when):
-            is_forward = frame.function.name in FORWARD_METHODS
-            if (is_model and is_forward) or not _runs_a_pass(site.scope.node):
-                return True
         if not conditions.implies(frame.scope.guard, event.guard) and _ASKS_FIRST.search(
             site.file.lines_of(site.scope.node) if frame.function else site.file.source.text
         ):
             return True
         # A call that goes backward whenever it converts has a graph, whatever its callers test.
         passes = run.between(Backward, frame.started, frame.ended + 1)
-        if any(conditions.implies(when, each.guard) for each in passes):
+        if any(conditions.implies(event.guard, each.guard) for each in passes):
             return False
+        is_tested = frame.function and not conditions.implies(frame.scope.guard, when)
+        is_forward = is_in_model(frame) and is_forward_pass(frame)
+        if is_tested and (is_forward or not _runs_a_pass(site.scope.node)):
+            return True
         site = frame.call or site
     return False
 
