@@ -31,7 +31,7 @@ def presume_training(machine: Machine, file: File, real: list[Execution]) -> lis
     }
     if not suspects:
         return []
-    trained = _functions_in(each for each in real if each.marked(Differentiation))
+    trained = _functions_in(filter(_trains, real))
     run_whole = _functions_in(each for each in real if not each.is_open)
     return [
         _train(machine, file, node)
@@ -71,6 +71,11 @@ def _train(machine: Machine, file: File, node: ast.ClassDef | ast.FunctionDef) -
             suspect = definitions.instantiate(machine, suspect, making, imagined=True)
         machine.dispatch(suspect, PRESUME_TRAINING, Call(site))
     return run
+
+
+def _trains(run: Execution) -> bool:
+    """A derivative that is only returned, as in a penalty, is a part of some forward pass."""
+    return not all(getattr(e, "returns_gradients", False) for e in run.marked(Differentiation))
 
 
 def _functions_in(runs: Iterable[Execution]) -> set[ast.AST]:

@@ -8,6 +8,7 @@ from functools import cache
 from autodiff_fix.index.vocabulary import words
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
+_ENDS_AS_A_LOSS = re.compile(r"(?:loss|penalty)(?:_fn|_func\w*)?$")
 _OPTIMIZER = words("opt opts optim optimizer optimiser optimizers optimiser solver adam sgd")
 _FILLER = _OPTIMIZER | words("net network model module self nn")
 _NETWORK = words("""
@@ -56,6 +57,11 @@ def suggests_discriminator(name: str) -> bool:
 
 def suggests_loss(name: str) -> bool:
     return _suggests(_LOSS, name)
+
+
+def names_a_loss(name: str) -> bool:
+    """Whether a class or function of that name is there to give a loss, or a term of one."""
+    return _ENDS_AS_A_LOSS.search("_".join(words_of(name))) is not None
 
 
 def suggests_label(name: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Container, Iterator
 from pathlib import Path
@@ -57,7 +58,9 @@ def may_be_reset_between(facts: Facts, question: tuple[Execution, Loop]) -> bool
         and (isinstance(each, Append) or (each.owner, each.name) in read)
         and any(node.parents and not node.origin.cut for node in nodes_in(each.value))
     }
-    done = {each.site.statement for kind in (Write, Delete) for each in run.during(kind, loop)}
+    # What a framework runs after its loop, as at an epoch's end, is seen not to run within it.
+    changes = (e for kind in (Write, Delete) for e in run.between(kind, loop.started, math.inf))
+    done = {each.site.statement for each in changes}
     return any(
         _changes(each) and each.statement not in done
         for name in sorted(names - {""})

@@ -33,6 +33,10 @@ VOCABULARY = Vocabulary(
         Suspect("update_state", rf"def update_state{_IN_BODY}self\.\w+ \+?= "),
         # The method that makes a weight goes on to compute with it.
         Suspect("call", rf"self\.(\w+) = self\.add_weight{_IN_BODY}self\.\w+ = [^\n]*self\.\1\b"),
+        # `call` rebinds a weight, counts, or draws with Python or NumPy.
+        Suspect("call", rf"self\.(\w+) = self\.add_weight[\s\S]*?{_IN_CALL}self\.\1 [-+*]?= "),
+        Suspect("call", _IN_CALL + r"self\.\w+ \+= 1\b"),
+        Suspect("call", _IN_CALL + r"(?:np\.|numpy\.|[ (])random\.[a-z]"),
         # A layer is made and applied at once.
         Suspect("call", r"[ .][A-Z]\w+\([^\n]*\)\(\w"),
     ),

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 from functools import partial
 from typing import TypeGuard
 
 from autodiff_fix.execution.values import (
     NONE,
     Const,
-    Function,
-    HeapObject,
     Instance,
-    Table,
     Value,
     contents,
     flag,
     function_in,
-    nodes_in,
 )
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.lightning.names import (
@@ -29,10 +24,10 @@ from autodiff_fix.frameworks.lightning.names import (
     STEP_METHOD,
 )
 from autodiff_fix.frameworks.torch.events import Freeze
-from autodiff_fix.frameworks.torch.handlers.presumed_training import step_on
+from autodiff_fix.frameworks.torch.handlers.presumed_training import step_on_result
 from autodiff_fix.interpreter import attributes, calls, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
-from autodiff_fix.sources.ast_queries import own_nodes, parameters
+from autodiff_fix.sources.ast_queries import parameters
 from autodiff_fix.sources.sites import Site
 
 # The cell that has what `configure_optimizers` gave.
@@ -98,28 +93,10 @@ def _optimize(machine: Machine, module: Instance, optimizers: list[Optimizer], s
             loops.counter(machine, site),
             *[Const(number)] * takes_turns,
         ]
-        known = len(machine.run.frames)
         if takes_turns:
             machine.emit(Freeze, site, subject=group[0], frozen=True, all_others=True)
-        result = _hook(machine, module, STEP_METHOD, site, *given)
-        frames = (each for each in machine.run.frames[known:] if each.function is step)
-        if frame := next(frames, None):
-            with machine.within(machine.context.moved_to(frame, None)):
-                machine.fork(result, site, partial(_go_backward, machine, group, step))
+        step_on_result(
+            machine, group, step, partial(_hook, machine, module, STEP_METHOD, site, *given)
+        )
         if takes_turns:
             machine.emit(Freeze, site, subject=group[0], frozen=False, all_others=True)
-
-
-def _go_backward(
-    machine: Machine, optimizers: list[Optimizer], step: Function, result: Value
-) -> Value:
-    """The pass counts as made by the statement that returns the loss."""
-    loss = result.cells.get(repr("loss"), NONE) if isinstance(result, Table) else result
-    returns = (e for e in own_nodes(step.node) if isinstance(e, ast.Return) and e.value)
-    places = sorted((step.site.at(each) for each in returns), key=lambda each: each.position)
-    if not (nodes_in(loss) and places):
-        return NONE
-    made_at = result.site if isinstance(result, HeapObject) else step.site
-    site = next((e for e in places if made_at.is_inside(e)), places[-1]).child("value")
-    step_on(machine, optimizers, loss, site)
-    return NONE

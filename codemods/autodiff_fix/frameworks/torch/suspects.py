@@ -5,7 +5,10 @@ from __future__ import annotations
 from autodiff_fix.index.vocabulary import Suspect
 
 # The name of a function or method that gives what is trained on. Others only report a loss.
-LOSS_FUNCTION = r"(?!\w*(?:test|eval|val|log|print|plot|record|report)_)\w*loss(?:_fn|_func\w*)?"
+LOSS_FUNCTION = (
+    r"(?!(?:\w*_)?(?:test|eval\w*|val|valid\w*|log|print|plot|record|report)_)"
+    r"\w*(?:loss|penalty)(?:_fn|_func\w*)?"
+)
 
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
 _KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
@@ -47,10 +50,18 @@ _OF_MODELS = (
     rf"{_IN_FORWARD}nn\.(?:Linear|Conv\dd|Parameter)\(",
     # A layer's output is copied.
     rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for )",
-    # A running statistic.
+    # A running statistic, or a buffer that is one.
+    r"register_buffer\(.(\w+)[\s\S]*?\sself\.\1(?:\.\w+_\(| ?[+*]=| ?= ?[^\n]*self\.\1\b)",
     rf"self\.(?:running|moving)_\w+(?:\.\w+_\(| ?[+*]=|{_IS}[^\n]*self\.)",
 )
-_LOSS_IS_MADE_ANEW = r"\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss"
+_OF_LOSSES = (
+    # It is made anew, a term of it is a number, or it is made of a derivative with no graph.
+    r"(?:return |loss\w* ?= ?)[\w.(]*\b(?:[Tt]ensor|Variable)\(\[?[a-z_]",
+    r"\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss",
+    r"\+=? ?[^\n]*\.item\(\)",
+    r"\s(\w+) ?=[^\n]*\.item\(\)\n[\s\S]{0,400}?\+=? ?(?:[\w.]+ ?\* ?)?\1\b",
+    r"\bgrad\((?![\s\S]{0,400}?create_graph ?= ?True)",
+)
 # These show in a class that inherits its `forward`.
 _OF_SET_UP = (
     r"Parameter\((?:[^\n]*\n)?[^\n]*\)\.(?:to|cuda)\(",
@@ -58,7 +69,7 @@ _OF_SET_UP = (
 )
 SUSPECTS = (
     *(Suspect("forward", each) for each in (*_WRITES, *_OF_MODELS)),
-    Suspect("forward", rf"class \w*Loss[\s\S]*?{_LOSS_IS_MADE_ANEW}"),
-    *(Suspect(LOSS_FUNCTION, each) for each in (*_WRITES, _LOSS_IS_MADE_ANEW)),
+    *(Suspect("forward", rf"class \w*(?:Loss|Penalty)\b[\s\S]*?{each}") for each in _OF_LOSSES),
+    *(Suspect(LOSS_FUNCTION, each) for each in (*_WRITES, *_OF_LOSSES)),
     *(Suspect("__init__", each) for each in _OF_SET_UP),
 )

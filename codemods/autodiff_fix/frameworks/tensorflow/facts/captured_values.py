@@ -81,7 +81,7 @@ def captured_values(facts: Facts) -> list[CapturedValue]:
         if run.traces:
             for each in (*_changed_between_calls(facts, run), *_trainable_switches(facts, run)):
                 found.setdefault(slot_key(each.change), each)
-    for each in _changed_by_a_method(facts):
+    for each in (*_changed_by_a_method(facts), *counted_while_tracing(facts)):
         found.setdefault(slot_key(each.change), each)
     leaking = {slot_key(slot.leaks[0]) for slot in slots_in(facts)}
     return [each for key, each in found.items() if key not in leaking]
@@ -262,6 +262,19 @@ def _changed_by_a_method(facts: Facts) -> Iterator[CapturedValue]:
             is_number = isinstance(read.site.parent.node, ast.BinOp)
             if read.context.trace and is_number and getattr(read.owner, "imagined", False):
                 yield CapturedValue(run, read, write, read.context.trace)
+
+
+def counted_while_tracing(facts: Facts) -> Iterator[CapturedValue]:
+    """With no caller in sight, a traced method that counts its calls is meant to be repeated."""
+    for run in (each for each in facts.runs if each.is_open and each.traces):
+        for read in _captured_reads(facts, run):
+            trace, writes = read.context.trace, run.at(Write, read.owner, read.name)
+            changes = [each for each in writes if each.context.trace]
+            is_index = isinstance(read.site.parent.node, ast.Subscript)
+            if not (trace and changes and getattr(read.owner, "imagined", False)) or is_index:
+                continue
+            if all(_is_counted(e) and e.guard == e.context.frame.scope.guard for e in changes):
+                yield CapturedValue(run, read, changes[0], trace)
 
 
 def _adjusts(write: Write, method: str) -> bool:

@@ -12,11 +12,20 @@ from autodiff_fix.execution.context import Loop, Trace
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import upstream
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import Array, Cut, Node, Number, Op, Tensor, function_in
+from autodiff_fix.execution.values import (
+    Array,
+    Cut,
+    Instance,
+    Node,
+    Number,
+    Op,
+    Tensor,
+    function_in,
+)
 from autodiff_fix.frameworks.tensorflow.events import Creation
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.index.vocabulary import words
-from autodiff_fix.sources.ast_queries import last_name, names_read, names_written
+from autodiff_fix.sources.ast_queries import LOOPS, last_name, names_read, names_written
 from autodiff_fix.sources.sites import Site
 
 # These give different results for different inputs, unlike `%`, `//`, `min` or a comparison.
@@ -64,6 +73,23 @@ def retraces(facts: Facts) -> Iterator[Retrace]:
                         yield Retrace(run, Cause.DEFINED_ANEW, trace, loop)
                 elif "input_signature" not in traced.options:
                     yield from _by_arguments(run, trace, loop)
+
+
+def traced_for_one_call(facts: Facts) -> Iterator[Trace]:
+    """A method with no caller in sight defines a function, and only hands it its own argument."""
+    for run in (each for each in facts.runs if each.is_open and len(each.traces) == 1):
+        trace, frame = run.traces[0], run.traces[0].caller.frame
+        function = function_in(trace.traced)
+        if function is None or frame is not trace.traced.context.frame or frame.depth != 1:
+            continue
+        is_returned = isinstance(trace.site.parent.node, ast.Return)
+        is_only_use = len(function.site.scope.names(function.name)) == 1
+        is_given = any(getattr(each, "op", "") == Op.ARGUMENT for each in trace.arguments)
+        # A whole loop in one graph, or a compiled one, may be worth a trace of its own.
+        is_small = not any(isinstance(each, LOOPS) for each in ast.walk(function.node))
+        is_plain = isinstance(frame.receiver, Instance) and not trace.traced.options
+        if is_returned and is_only_use and is_given and is_small and is_plain:
+            yield trace
 
 
 def _is_long(trace: Trace) -> bool:

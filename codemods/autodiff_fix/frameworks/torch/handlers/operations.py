@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import re
+
 from autodiff_fix.execution.measured import TORCH
-from autodiff_fix.execution.values import NONE, Const, External, Node, Tensor, Unknown, Value
+from autodiff_fix.execution.values import NONE, Const, External, Node, Op, Tensor, Unknown, Value
 from autodiff_fix.frameworks.common.handlers.tensors import operate
 from autodiff_fix.frameworks.torch.names import IN_PLACE_OPTION
 from autodiff_fix.interpreter import dataflow
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import Overlay
+from autodiff_fix.sources.ast_queries import argument
 
 overlay = Overlay()
 
+_GROUP = re.compile(r"\(([^)]*)\)")
 # How many settings come before `inplace`, by the function's or the layer's name.
 _SETTINGS_BEFORE = {
     **dict.fromkeys(("relu", "relu6", "selu", "silu", "mish", "hardswish", "hardsigmoid"), 0),
@@ -54,16 +58,30 @@ def _rearrange(machine: Machine, callee: External, given: Call) -> Value | None:
     if not given.positional:
         return None
     pattern = getattr(given.get(1, "pattern"), "value", None)
-    if callee.last == "rearrange" and isinstance(given.first, Node) and _merges_no_axes(pattern):
+    source = given.first
+    if callee.last == "rearrange" and isinstance(source, Node) and _gives_a_view(pattern, source):
         return dataflow.derive(machine, given.site, "view", [given.first])
     kind = Unknown if callee.last.startswith("pack") else None
     op = f"<{callee.last}>"
     return dataflow.may_save(dataflow.derive(machine, given.site, op, [given.first], kind))
 
 
-def _merges_no_axes(pattern: object) -> bool:
-    """To split and to reorder axes never takes a copy."""
-    return isinstance(pattern, str) and "(" not in pattern.partition("->")[2].replace("()", "")
+def _gives_a_view(pattern: object, source: Node) -> bool:
+    """To split and to reorder axes never takes a copy. Nor does it to merge an image's last two."""
+    if not isinstance(pattern, str):
+        return False
+    before, _, after = pattern.partition("->")
+    merged = [group.split() for group in _GROUP.findall(after) if group.strip()]
+    return not merged or (merged == [before.split()[-2:]] and _is_image(source))
+
+
+def _is_image(node: Node) -> bool:
+    """What a convolution gives, or some of its channels."""
+    origin = node.origin
+    if origin.op == Op.ELEMENT and origin.whole and origin.whole.op in ("chunk", "split"):
+        along = argument(origin.whole.site.node, None, "dim")
+        return getattr(along, "value", None) == 1 and _is_image(origin.whole.parents[0][1])
+    return getattr(origin.weight_owner, "type_name", "") == "Conv2d"
 
 
 @overlay.function("torch.nn.utils.rnn.pad_packed_sequence")

@@ -26,7 +26,7 @@ from autodiff_fix.interpreter import calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL, GET_ANY_ATTRIBUTE, Overlay
 from autodiff_fix.interpreter.standard_library import harmless, opaque
-from autodiff_fix.sources.ast_queries import last_name, parameters
+from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -76,7 +76,8 @@ def _new_own_optimizer(machine: Machine, cls: Class, name: str, given: Call) -> 
         return None
     text = "".join(each.file.lines_of(each.node) for each in cls.lineage)
     initialiser = function_in(definitions.find(machine, cls.lineage, "__init__", given.site))
-    first = parameters(initialiser.node)[1:2] if initialiser else []
+    signature = initialiser.node.args if initialiser else None
+    first = [e.arg for e in (*signature.args, signature.vararg) if e][1:2] if signature else []
     if _DOES_MORE.search(text) or first not in ([], ["params"], ["args"]):
         return None
     optimizer = machine.emit(Optimizer, given.site)

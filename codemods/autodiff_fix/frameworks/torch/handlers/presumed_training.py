@@ -1,13 +1,17 @@
-"""A module or a loss that no program in sight uses is trained on its first output."""
+"""The training that is out of sight: by a trainer, or by any user of a module or a loss."""
 
 from __future__ import annotations
 
+import ast
 import re
+from collections.abc import Callable
+from functools import partial
 
 from autodiff_fix.execution.values import (
     NONE,
     Const,
     Function,
+    HeapObject,
     Instance,
     Items,
     Node,
@@ -27,7 +31,7 @@ from autodiff_fix.frameworks.torch.suspects import LOSS_FUNCTION
 from autodiff_fix.interpreter import attributes, calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, Overlay
-from autodiff_fix.sources.ast_queries import parameters
+from autodiff_fix.sources.ast_queries import own_nodes, parameters
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -41,7 +45,7 @@ def _train_module(machine: Machine, module: Instance, name: str, given: Call) ->
     for each in Families().members(module):
         if isinstance(each, Instance):
             machine.store(each, "training", Const(True), site)
-    is_loss = hints.words_of(module.of.node.name)[-1:] == ("loss",)
+    is_loss = hints.names_a_loss(module.of.node.name)
     if forward := function_in(definitions.find(machine, module.of.lineage, "forward", site)):
         _train(machine, module, module, forward, takes_prediction=is_loss)
     entered = {frame.function for frame in machine.run.frames}
@@ -82,9 +86,9 @@ def _train(
         if isinstance(output, Items) and output.exact and output.entries:
             return machine.fork(output.entries[0][1], site, go_backward)
         if isinstance(output, Items | Table) and (nodes := nodes_in(output)):
-            step_on(machine, [optimizer], output, nodes[0].site)
+            _step_on(machine, [optimizer], output, nodes[0].site)
         if isinstance(output, Node):
-            step_on(machine, [optimizer], output, output.site)
+            _step_on(machine, [optimizer], output, output.site)
         return NONE
 
     def step() -> None:
@@ -96,10 +100,35 @@ def _train(
 
 
 def _prediction(machine: Machine, network: Node, site: Site) -> Node:
-    return dataflow.derive(machine, site, Op.ARGUMENT, [network], Unknown, saves=False)
+    weights = dataflow.used(machine, network, site)
+    return dataflow.derive(machine, site, Op.ARGUMENT, [weights], Unknown, saves=False)
 
 
-def step_on(machine: Machine, optimizers: list[Optimizer], loss: Value, site: Site) -> None:
+def step_on_result(
+    machine: Machine, optimizers: list[Optimizer], step: Function, call: Callable[[], Value]
+) -> None:
+    """A trainer calls the user's function for a loss. Its pass counts as made by the `return`."""
+    known = len(machine.run.frames)
+    result = call()
+    if frame := next((e for e in machine.run.frames[known:] if e.function is step), None):
+        with machine.within(machine.context.moved_to(frame, None)):
+            machine.fork(result, step.site, partial(_step_at_return, machine, optimizers, step))
+
+
+def _step_at_return(
+    machine: Machine, optimizers: list[Optimizer], step: Function, result: Value
+) -> Value:
+    loss = result.cells.get(repr("loss"), NONE) if isinstance(result, Table) else result
+    returns = (e for e in own_nodes(step.node) if isinstance(e, ast.Return) and e.value)
+    places = sorted((step.site.at(each) for each in returns), key=lambda each: each.position)
+    if nodes_in(loss) and places:
+        made_at = result.site if isinstance(result, HeapObject) else step.site
+        site = next((e for e in places if made_at.is_inside(e)), places[-1]).child("value")
+        _step_on(machine, optimizers, loss, site)
+    return NONE
+
+
+def _step_on(machine: Machine, optimizers: list[Optimizer], loss: Value, site: Site) -> None:
     """The zeroing, pass and step that someone else's code makes."""
     for each in optimizers:
         machine.emit(Zero, each.site, subject=each)

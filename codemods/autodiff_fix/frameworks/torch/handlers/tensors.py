@@ -194,7 +194,8 @@ def _set_gradient(machine: Machine, node: Node, name: str, value: Value, site: S
 @overlay.method(Node, CHANGE_IN_PLACE)
 def _change_gradient(machine: Machine, node: Node, name: str, given: Call) -> Value | None:
     origin = node.origin
-    origin = (origin.whole or origin) if origin.op == Op.DATA else origin
+    while origin.op in (Op.DATA, "detach") and origin.parents:  # These share their storage.
+        origin = origin.parents[0][1].origin
     if origin.op != Op.GRADIENT or origin.whole is None:
         return None
     if given.first == Const(0):

@@ -30,11 +30,15 @@ branch would make variables, or under mixed precision.
 from __future__ import annotations
 
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from functools import partial
 
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.findings import Concern, Note
-from autodiff_fix.frameworks.tensorflow.facts.captured_values import captured_values
+from autodiff_fix.frameworks.tensorflow.facts.captured_values import (
+    captured_values,
+    counted_while_tracing,
+)
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.tensorflow.frozen_attribute.value_to_argument import argument_fix
@@ -69,4 +73,16 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         )
 
 
-RULE = Rule("frozen-attribute", TENSORFLOW, page=__doc__, check=_check, concern=Concern.TRACING)
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    counts = {each.change.site.span for each in counted_while_tracing(facts)}
+    return (replace(each, repairs=()) for each in _check(facts, taken) if each.at in counts)
+
+
+RULE = Rule(
+    "frozen-attribute",
+    TENSORFLOW,
+    page=__doc__,
+    check=_check,
+    check_alone=_check_alone,
+    concern=Concern.TRACING,
+)

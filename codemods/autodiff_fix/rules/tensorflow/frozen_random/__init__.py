@@ -48,4 +48,11 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         )
 
 
-RULE = Rule("frozen-random", TENSORFLOW, page=__doc__, check=_check, concern=Concern.TRACING)
+RULE = Rule(
+    "frozen-random",
+    TENSORFLOW,
+    page=__doc__,
+    check=_check,
+    check_alone=_check,
+    concern=Concern.TRACING,
+)

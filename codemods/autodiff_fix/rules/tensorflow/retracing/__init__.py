@@ -32,11 +32,17 @@ from functools import partial
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.values import function_in
 from autodiff_fix.findings import Concern, Note
-from autodiff_fix.frameworks.tensorflow.facts.retraces import Cause, parameter_of, retraces
+from autodiff_fix.frameworks.tensorflow.facts.retraces import (
+    Cause,
+    parameter_of,
+    retraces,
+    traced_for_one_call,
+)
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.tensorflow.retracing.arguments import relaxing_fix, tensor_fix
 from autodiff_fix.rules.tensorflow.retracing.hoist import hoisting_fix
+from autodiff_fix.sources.ast_queries import last_name
 
 # For each cause: the reason, the label, the advice and the repair.
 _KINDS = {
@@ -81,6 +87,15 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             notes=(other, Note(found.loop.site.heading, "in this loop")),
             advice=advice.format(argument=argument),
             repairs=[partial(repair, facts, found)],
+        )
+    for trace in traced_for_one_call(facts):
+        yield Fault(
+            at=trace.traced.site.span,
+            message=f"`{last_name(trace.site.node)}` is traced on every call",
+            why="each call of the method makes a new `tf.function`, which has no graph yet.",
+            label="made anew in each call",
+            notes=(Note(trace.site.span, "builds a graph, and runs it once"),),
+            advice="make it a method of its own, under `@tf.function`",
         )
 
 

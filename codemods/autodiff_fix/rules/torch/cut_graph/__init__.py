@@ -36,7 +36,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Set
 from functools import partial
-from itertools import chain
 
 from autodiff_fix.execution.context import seen_from
 from autodiff_fix.execution.facts import Facts
@@ -45,6 +44,7 @@ from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
+from autodiff_fix.rules.torch.cut_graph.constant_losses import constant_losses_in
 from autodiff_fix.rules.torch.cut_graph.derivatives import derivative_faults
 from autodiff_fix.rules.torch.cut_graph.detached_loss import DetachedLoss
 from autodiff_fix.rules.torch.cut_graph.dropped_batches import dropped_batches_in
@@ -56,7 +56,6 @@ from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
     missing_gradients_in,
 )
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import NeverZeroed, never_zeroed_in
-from autodiff_fix.rules.torch.cut_graph.rewrapped_result import rewrapped_results_in
 from autodiff_fix.rules.torch.cut_graph.untrained_layers import untrained_layers_in
 from autodiff_fix.rules.torch.cut_graph.zeroing import is_in_closure, zeroing_fix
 from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
@@ -79,6 +78,11 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
                 yield _zeroed_too_late(facts, fault)
     yield from (_never_zeroed(facts, each) for each in never_zeroed_in(facts))
     yield from dropped_batches_in(facts)
+    yield from untrained_layers_in(facts)
+
+
+def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
+    yield from constant_losses_in(facts)
     yield from untrained_layers_in(facts)
 
 
@@ -182,7 +186,7 @@ RULE = Rule(
     TORCH,
     page=__doc__,
     check=_check,
-    check_alone=lambda facts, taken: chain(rewrapped_results_in(facts), untrained_layers_in(facts)),
+    check_alone=_check_alone,
     errors=(
         "does not require grad and does not have a grad_fn",
         "there are no graph nodes that require computing gradients",

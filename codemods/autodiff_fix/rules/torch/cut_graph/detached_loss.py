@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, leading_to, terms, upstream
@@ -15,6 +16,7 @@ from autodiff_fix.frameworks.torch.events import GradientRead, Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through, steps_by_optimizer
+from autodiff_fix.index.grouping import grouped
 from autodiff_fix.sources.ast_queries import last_name
 
 BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
@@ -55,7 +57,12 @@ def detached_from(
         # A constant term does nothing to a loss, so it was meant to train.
         behind = leading_to(upstream(roots, is_passable), is_trained, is_passable)
         parts = terms(roots, lambda node: node in behind or weights.is_live(node))
-        roots = [n for n in parts if n in behind and _is_loss_term(facts, this, n)]
+        roots = [
+            node
+            for node in parts
+            if node in behind
+            and (_is_loss_term(facts, this, node) or _is_constant_penalty(facts, this, step, node))
+        ]
         roots = [n for n in roots if not _may_be_baseline(facts, this, n)]
         if roots and _only_corrects_value(facts, this, parts, is_passable):
             return None
@@ -64,10 +71,11 @@ def detached_from(
     cuts = [node for node in reversed(nodes) if node in leads and node.cut in mistakes]
     cuts = _without_deliberate(cuts, nodes, is_trained)
     # A term that is made a number is useless whenever it is added. A detach may be for a warm-up.
+    conditions = facts.conditions
     is_sure = all(
-        facts.conditions.implies(this.event.guard, node.guard)
-        or (not whole and _is_loss_as_number(node))
-        for node in cuts
+        conditions.implies(this.event.guard, reduce(conditions.either, (e.guard for e in alike)))
+        or (not whole and all(map(_is_loss_as_number, alike)))
+        for alike in grouped(cuts, lambda each: [each.site]).values()
     )
     return DetachedLoss(this, step, cuts, whole) if cuts and is_sure else None
 
@@ -104,6 +112,19 @@ def _is_loss_term(facts: Facts, this: Pass, term: Node) -> bool:
         return False
     originals = _originals(facts, term)
     return bool(originals) and passes_through(facts).keys().isdisjoint(originals)
+
+
+def _is_constant_penalty(facts: Facts, this: Pass, step: Step, term: Node) -> bool:
+    """Whether it is made of a model's detached weights alone, as with `p.data.norm()`.
+
+    Where the optimizer or the program applies such a penalty itself, the term is for the log.
+    """
+    if term.cut or weights_of(facts).is_live(term) or this.run.all(GradientRead):
+        return False
+    cuts = [each for each in upstream([term], is_uncut) if each.cut and each.parents]
+    of_weights = [each for each in cuts if each.parents[0][1].origin.op == Op.WEIGHT]
+    is_decayed = "decay" in step.optimizer.site.code or "AdamW" in step.optimizer.site.code
+    return cuts == of_weights and all(e.cut is Cut.DETACH for e in cuts) and not is_decayed
 
 
 def _may_be_baseline(facts: Facts, this: Pass, term: Node) -> bool:

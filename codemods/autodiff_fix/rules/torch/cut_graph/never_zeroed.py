@@ -14,13 +14,13 @@ from autodiff_fix.execution.events import Escape, Overwrite
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_unknown
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import External, HeapObject, Instance, Node, Op
+from autodiff_fix.execution.values import External, HeapObject, Instance, Model, Node, Op
 from autodiff_fix.frameworks.common import hints
-from autodiff_fix.frameworks.common.objects import Layer
+from autodiff_fix.frameworks.common.objects import Layer, Optimizer
 from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
 from autodiff_fix.frameworks.torch.events import GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
-from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
+from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import (
     passes_between,
     passes_by_run,
@@ -54,7 +54,7 @@ def never_zeroed_in(facts: Facts) -> Iterator[NeverZeroed]:
     for run in passes_by_run(facts):
         latest: dict[object, Step | Overwrite] = {}
         reported = set()
-        by_hand = [] if run.all(Zero) else filter(_applies_gradients, run.all(Overwrite))
+        by_hand = (each for each in run.all(Overwrite) if _applies_gradients(facts, run, each))
         steps: list[Step | Overwrite] = [*run.all(Step), *by_hand]
         for step in steps:
             subject = stepped_by(step)
@@ -72,8 +72,27 @@ def stepped_by(step: Step | Overwrite) -> HeapObject:
     return step.optimizer if isinstance(step, Step) else step.subject
 
 
-def _applies_gradients(update: Overwrite) -> bool:
-    return update.by is not None or ".grad" in update.site.statement.code
+def _applies_gradients(facts: Facts, run: Execution, update: Overwrite) -> bool:
+    if _is_of_no_model(facts, run, update.subject):
+        reads = run.about(GradientRead, update.subject)
+        return any(each.context.iterations == update.context.iterations for each in reads)
+    return not run.all(Zero) and (update.by is not None or ".grad" in update.site.statement.code)
+
+
+def _is_of_no_model(facts: Facts, run: Execution, subject: HeapObject) -> bool:
+    """A plain tensor, such as an attack's perturbation, which only its own zeroing can clear."""
+    if not (isinstance(subject, Node) and subject.is_leaf) or subject.op == Op.VARIABLE:
+        return False
+    others = (each.subject for each in run.all(Zero))
+    return subject not in given_to_optimizers(facts) and all(
+        isinstance(each, Model | Optimizer) or _is_network_or_leaf(facts, each) for each in others
+    )
+
+
+def _is_network_or_leaf(facts: Facts, subject: HeapObject) -> bool:
+    if not isinstance(subject, Node) or hints.suggests_optimizer(subject.name):
+        return False
+    return subject.is_leaf or hints.suggests_network(subject.name)
 
 
 def _between(
@@ -96,6 +115,7 @@ def _between(
     }
     feeding = [each for each in passes if not trained.isdisjoint(each.weight_owners)]
     own, unknown = (zeros_by_optimizer(facts, run).get(key, []) for key in (subject, None))
+    unknown = [] if _is_of_no_model(facts, run, subject) else unknown
     inside = [z for some in (own, unknown) for z in between(some, loop.started, loop.ended + 1)]
     inside = [each for each in inside if not _only_holds_back(each, step)]
     # A zeroing that a setting keeps to one branch does nothing for the pass of the other.

@@ -1,4 +1,4 @@
-"""A layer's running statistics that take in the graph of each input."""
+"""A layer's running statistics, and its other buffers, that take in the graph of each input."""
 
 from __future__ import annotations
 
@@ -7,37 +7,57 @@ from collections.abc import Iterator
 from autodiff_fix.execution.events import Write
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, upstream
+from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import Instance, Node, Op, nodes_in
+from autodiff_fix.frameworks.common.unseen_code import is_set_outside
+from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.recorded import has_global_switch, may_be_without_grad
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.index.vocabulary import words
+from autodiff_fix.rules.torch.graph_accumulation.growth import is_joined_or_added
+from autodiff_fix.sources.ast_queries import last_name
 
 _STATISTICS = words("mean var std")
 
 
 def running_statistics_in(facts: Facts) -> Iterator[Write]:
-    """A layer with weights of its own sits in a network, so its input has a graph."""
     for run in () if has_global_switch(facts) else facts.runs:
-        stores = (each for each in run.all(Write) if each.context.iterations and _is_layer(each))
+        stores = (each for each in run.all(Write) if each.context.iterations and _is_of_model(each))
         for first, *later in grouped(stores, lambda each: [(each.owner, each.site)]).values():
-            if later and not may_be_without_grad(facts, first) and _adds_to(first, later[-1]):
+            if not later or may_be_without_grad(facts, first):
+                continue
+            if _is_statistic(first, later[-1]) or _is_growing_buffer(facts, run, first, later[-1]):
                 yield first
 
 
-def _is_layer(store: Write) -> bool:
-    owner = store.owner
-    if not isinstance(owner, Instance) or not owner.is_network:
-        return False
-    return any(getattr(each, "is_leaf", False) for each in owner.cells.values())
+def _is_of_model(store: Write) -> bool:
+    return isinstance(store.owner, Instance) and store.owner.is_network
 
 
 def _is_plain(node: Node) -> bool:
     return is_uncut(node) and not node.doubtful
 
 
-def _adds_to(earlier: Write, store: Write) -> bool:
+def _is_statistic(earlier: Write, store: Write) -> bool:
+    """A layer with weights of its own sits in a network, so its input has a graph."""
+    if not any(getattr(each, "is_leaf", False) for each in store.owner.cells.values()):
+        return False
     behind = upstream(nodes_in(store.value), _is_plain)
     if set(nodes_in(earlier.value)).isdisjoint(behind):
         return False
     fresh = (each for each in behind if each.op in _STATISTICS and each.time > earlier.time)
     return any(each.op == Op.ARGUMENT for each in upstream(fresh, _is_plain))
+
+
+def _is_growing_buffer(facts: Facts, run: Execution, earlier: Write, store: Write) -> bool:
+    """It adds the model's own results to what it held. Unlike a state, nothing ever resets it."""
+    weights, writes = weights_of(facts), run.at(Write, store.owner, store.name)
+    if last_name(writes[0].site.node) != "register_buffer" or len({e.site for e in writes}) > 2:
+        return False
+    summed = upstream(nodes_in(store.value), lambda e: is_joined_or_added(e, weights.is_live))
+    if set(nodes_in(earlier.value)).isdisjoint(summed):
+        return False
+    fresh = upstream(summed, lambda node: _is_plain(node) and node.time > earlier.time)
+    is_trained = any(e.time > earlier.time and _is_plain(e) and weights.is_source(e) for e in fresh)
+    method = getattr(store.site.scope.node, "name", "")
+    return is_trained and not is_set_outside(facts, store.name, ("__init__", method))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from autodiff_fix.execution.events import Escape, TreatedAsModel, Write
 from autodiff_fix.execution.facts import Facts, derived
+from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import (
     HeapObject,
     Instance,
@@ -23,11 +24,13 @@ from autodiff_fix.execution.values import (
     identity,
     options_of,
 )
+from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.objects import Layer
 from autodiff_fix.frameworks.torch.events import Held
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner
 from autodiff_fix.frameworks.torch.names import FORWARD_METHODS, TORCH
+from autodiff_fix.rules.torch.untracked_parameter.handed_layers import holds_handed_layers
 from autodiff_fix.sources.sites import Site
 
 _REGISTERS = re.compile(
@@ -56,7 +59,7 @@ def is_parameter(value: Value) -> bool:
 
 
 def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
-    weights, used = weights_of(facts), passes_by_owner(facts)
+    weights = weights_of(facts)
     for write in (each for run in facts.all_runs for each in run.all(Write)):
         model, container = write.owner, write.value
         if not (isinstance(container, Items | Table) and isinstance(model, Instance)):
@@ -75,10 +78,11 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
         trained = [
             optimizer
             for member in members
-            for each in used.get(member, ())[:1]
-            if any(node.weight_owner is member and weights.is_source(node) for node in each.reach)
+            if _is_trained(facts, member, model)
             for optimizer in weights.optimizers_of(member)
         ]
+        if not trained and model.imagined and holds_handed_layers(write):
+            trained = weights.optimizers_of(model)
         if not trained or _is_hidden_on_purpose(write) or _tracks_by_itself(model):
             continue
         if _reached_otherwise(facts).isdisjoint([container, *held]) and not any(
@@ -87,6 +91,30 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
             is_unasked = _asked_for_weights(facts).isdisjoint(members)
             if is_unasked and not _is_inside_registered(facts, held):
                 yield PlainContainer(write, container, min(trained, key=lambda each: each.time))
+
+
+def _is_trained(facts: Facts, member: HeapObject, model: Instance) -> bool:
+    """A model that is run alone has no known loss, so it is enough that it applies the layer."""
+    weights = weights_of(facts)
+    for each in passes_by_owner(facts).get(member, ())[:1]:
+        return any(node.weight_owner is member and weights.is_source(node) for node in each.reach)
+    return model.imagined and member in _applied_with_graph(facts)
+
+
+@derived
+def _applied_with_graph(facts: Facts) -> set[HeapObject | None]:
+    is_source = weights_of(facts).is_source
+    return {
+        node.weight_owner
+        for run in facts.runs
+        for node in run.nodes
+        if node.op == Op.NETWORK and is_source(node) and _is_computed_with(run, node)
+    }
+
+
+def _is_computed_with(run: Execution, result: Node) -> bool:
+    users = [each for each in run.users_of(result) if each.op != Op.USE]
+    return bool(users) and not any(each.cut for each in users)
 
 
 def _may_be_trained(facts: Facts, value: Value) -> bool:
@@ -128,6 +156,8 @@ def _may_register(mention: Site) -> bool:
         return False
     if getattr(mention.parent.node, "attr", "") in _FILLS:
         return False
+    if hints.suggests_loss(getattr(mention.scope.node, "name", "")):
+        return False  # It asks for their weights to penalise them.
     return bool(_REGISTERS.search(statement.file.lines_of(statement.node)))
 
 
@@ -168,4 +198,7 @@ def _is_inside_registered(facts: Facts, held: list[Value]) -> bool:
 
 @derived
 def _asked_for_weights(facts: Facts) -> set[HeapObject]:
-    return {each.subject for run in facts.all_runs for each in run.all(TreatedAsModel)}
+    asked = (each for run in facts.all_runs for each in run.all(TreatedAsModel))
+    return {
+        e.subject for e in asked if not hints.suggests_loss(getattr(e.site.scope.node, "name", ""))
+    }

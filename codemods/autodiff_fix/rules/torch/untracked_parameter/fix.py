@@ -41,7 +41,8 @@ def container_fix(facts: Facts, found: PlainContainer) -> Fix:
     )
     entries = [entry for _, entry in entries_of(container)]
     are_modules = all(map(is_module, entries))
-    require(are_modules or all(map(is_parameter, entries)), "it holds more than layers")
+    is_alike = bool(entries) and (are_modules or all(map(is_parameter, entries)))
+    require(is_alike, "it may hold more than layers")
     require(not isinstance(container, Table) or _has_plain_keys(container), "its keys are no names")
     require(_follows_base_initialiser(statement), "it is set before `super().__init__()`")
     require(

@@ -1,0 +1,101 @@
+"""A loss module or function whose result, or a term of it, can train nothing for any caller."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+
+from autodiff_fix.execution.context import Frame
+from autodiff_fix.execution.facts import Facts
+from autodiff_fix.execution.graph import is_uncut, upstream
+from autodiff_fix.execution.values import Cut, Instance, Node, Op, Tensor
+from autodiff_fix.findings import Reference
+from autodiff_fix.frameworks.common import hints
+from autodiff_fix.frameworks.torch.events import Step
+from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
+from autodiff_fix.frameworks.torch.facts.passes import passes_of
+from autodiff_fix.rules.records import Fault
+from autodiff_fix.rules.torch.cut_graph.detached_loss import detached_from
+from autodiff_fix.sources.ast_queries import argument, has_unpacking
+
+
+def constant_losses_in(facts: Facts) -> Iterator[Fault]:
+    for this in (each for each in passes_of(facts) if not each.event.returns_gradients):
+        if any(map(_is_input, this.reach)):
+            yield from map(_number_as_term, _terms_made_numbers(facts, this))
+            continue
+        for cut in (each for each in this.reach if each.cut and _is_in_a_loss(each.context.frame)):
+            if cut.cut is Cut.REWRAP and _copies_loss(cut):
+                yield _new_tensor(cut)
+            elif cut.op == Op.GRADIENT and _keeps_no_graph(cut):
+                yield _plain_derivative(cut)
+
+
+def _is_input(node: Node) -> bool:
+    return node.op in (Op.ARGUMENT, Op.PART, Op.CALL) or bool(node.weight_owner and not node.cut)
+
+
+def _is_in_a_loss(frame: Frame) -> bool:
+    makers = frame.receiver.of if isinstance(frame.receiver, Instance) else None, frame.function
+    return any(each and hints.names_a_loss(getattr(each.node, "name", "")) for each in makers)
+
+
+def _copies_loss(copy: Node) -> bool:
+    """A score for a log is made of numbers, and is not told to require a gradient."""
+    parts = [parent for _, parent in copy.parents if copy.is_leaf or isinstance(parent, Tensor)]
+    behind = upstream(parts, lambda node: is_uncut(node) or (copy.is_leaf and node.cut is Cut.HOST))
+    return any(each.op == Op.ARGUMENT for each in behind)
+
+
+def _keeps_no_graph(gradient: Node) -> bool:
+    """Unlike one under `no_grad`, or one whose flag is a setting."""
+    call = gradient.site.node
+    if not isinstance(call, ast.Call) or has_unpacking(call) or gradient.context.no_grad:
+        return False
+    return argument(call, 4, "create_graph") is None and not gradient.context.enables_grad
+
+
+def _terms_made_numbers(facts: Facts, this: Pass) -> list[Node]:
+    step = next(iter(this.run.between(Step, this.event.time, this.event.time + 2)), None)
+    found = step and detached_from(facts, step, this, (Cut.HOST,), whole=False)
+    cuts = found.cuts[-1:] if found else []
+    return [e for e in cuts if e.op == "item" and _is_in_a_loss(e.context.frame) and _is_loss(e)]
+
+
+def _is_loss(number: Node) -> bool:
+    """With no caller in sight, a count or an offset may look like a term."""
+    source = number.parents[0][1].origin
+    return hints.suggests_loss(number.site.code) or hints.suggests_loss(source.op)
+
+
+def _new_tensor(copy: Node) -> Fault:
+    return Fault(
+        at=copy.site.span,
+        message=f"`{copy.site.text}` cuts this loss off from its inputs",
+        why="a new tensor has the values and no graph, so nothing can be trained with it.",
+        label="the graph ends here",
+        advice="return the tensor itself, or join several with `torch.stack`",
+        reference=Reference.CONNECTED,
+    )
+
+
+def _plain_derivative(gradient: Node) -> Fault:
+    return Fault(
+        at=gradient.site.span,
+        message=f"this loss is constant, since `{gradient.site.text}` keeps no graph",
+        why="without `create_graph=True` a gradient is a plain value, so the loss trains nothing.",
+        label="the graph ends here",
+        advice="give the call `create_graph=True`",
+        reference=Reference.DERIVATIVE,
+    )
+
+
+def _number_as_term(number: Node) -> Fault:
+    return Fault(
+        at=number.site.span,
+        message=f"`{number.site.text}` makes a term of this loss constant",
+        why="a Python number has no graph, so that term changes the value and no gradient.",
+        label="the graph ends here",
+        advice="add the tensor itself, and call `item()` only for the log",
+        reference=Reference.CONNECTED,
+    )
