@@ -1443,6 +1443,66 @@ ON_KERAS = {
         "tf.square(y)",
         "tape-scope",
     ),
+    **{
+        f"a layer counts {name}": (
+            f"""
+            class Warming(keras.layers.Layer):
+                def __init__(self):
+                    super().__init__()
+                    self.calls = 0
+                def call(self, x):
+                    self.calls += 1
+                    return {use}
+            """,
+            use,
+            "x * tf.minimum(1.0, self.calls / 100)",
+            "frozen-attribute",
+        )
+        for name, use in {
+            "for a seed": "tf.nn.dropout(x, 0.5, seed=self.calls)",
+            "to tell its first call": "tf.abs(x) if self.calls == 1 else x",
+        }.items()
+    },
+    "a traced method counts in a variable": (
+        """
+        class Learner:
+            def __init__(self):
+                self.steps = tf.Variable(0)
+            @tf.function
+            def step(self, x):
+                if tf.math.mod(self.steps, 100) == 0:
+                    self.sync()
+                self.steps.assign_add(1)
+        """,
+        "tf.Variable(0)\n    @tf.function\n    def step(self, x):\n",
+        "0\n    @tf.function\n    def step(self, x):\n        self.steps += 1\n",
+        "frozen-attribute",
+    ),
+    "a layer that draws with NumPy runs eagerly": (
+        """
+        import numpy as np
+        class Noise(keras.layers.Layer):
+            def call(self, x):
+                return tf.abs(x.numpy()) + np.random.normal()
+        """,
+        "x.numpy()",
+        "x",
+        "frozen-random",
+    ),
+    "a method traces a whole loop for one call": (
+        """
+        class Predictor:
+            def predict(self, x):
+                @tf.function
+                def run(x):
+                    for _ in tf.range(1000): x = net(x)
+                    return x
+                return run(x)
+        """,
+        "for _ in tf.range(1000): ",
+        "",
+        "retracing",
+    ),
 }
 ROWS = {
     name: (head + textwrap.dedent(code), *change)

@@ -488,6 +488,232 @@ class Scaled(Block):
         "torch.DoubleTensor",
         "torch.cuda.DoubleTensor",
     ),
+    "a block ends in an activation under one setting, and has a residual under another": (
+        "inplace-op",
+        """
+        class Block(nn.Module):
+            def __init__(self, gated, residual):
+                super().__init__()
+                self.conv1 = nn.Sequential(nn.Linear(2, 2), nn.ReLU()) if gated else nn.Linear(2, 2)
+                self.body, self.residual = self.conv1, residual
+            def forward(self, x):
+                y = self.body(x)
+                if self.residual:
+                    y += x
+                return y
+        """,
+        "self.conv1, residual",
+        "self.conv1, residual and not gated",
+    ),
+    "a loss function overwrites its sigmoid": (
+        "inplace-op",
+        """
+        def focal_loss(logits, target):
+            p = torch.sigmoid(logits)
+            p[target < 0] = 0
+            return p.mean()
+        """,
+        "logits, target",
+        "target, logits",
+    ),
+    "a loss has a method that its base class calls": (
+        "inplace-op",
+        """
+        class ManifoldLoss(nn.Module):
+            def compute_loss(self, embeddings):
+                near = torch.exp(embeddings @ embeddings.t())
+                near.fill_diagonal_(0)
+                return near.sum()
+        """,
+        "near.fill_diagonal_(0)",
+        "near = near.clone().fill_diagonal_(0)",
+    ),
+    "a term of a loss function is a number": (
+        "cut-graph",
+        """
+        def total_loss(pred, target):
+            far = nn.functional.l1_loss(pred, target).item()
+            return nn.functional.mse_loss(pred, target) + 0.1 * far
+        """,
+        " + 0.1 * far",
+        " / (1 + far)",
+    ),
+    "a loss module joins its terms in a new tensor": (
+        "cut-graph",
+        """
+        class MultiLoss(nn.Module):
+            def forward(self, preds, targets):
+                terms = [nn.functional.mse_loss(p, t) for p, t in zip(preds, targets)]
+                return torch.Tensor(terms).mean()
+        """,
+        "torch.Tensor(",
+        "torch.stack(",
+    ),
+    "a penalty's derivative has no graph": (
+        "cut-graph",
+        """
+        def gradient_penalty(critic, mixed):
+            slope = torch.autograd.grad(critic(mixed).sum(), mixed, retain_graph=True)[0]
+            return slope.pow(2).mean()
+        """,
+        "retain_graph",
+        "create_graph",
+    ),
+    "a function gives a derivative, and no penalty": (
+        "cut-graph",
+        """
+        def slope_of_loss(critic, mixed):
+            slope = torch.autograd.grad(critic(mixed).sum(), mixed)[0]
+            return slope.norm()
+        """,
+        "slope.norm()",
+        "slope",
+    ),
+    **{
+        f"an attack's perturbation is cleared by {name}": (
+            "cut-graph",
+            """
+            def attack(model, x):
+                delta = torch.zeros_like(x, requires_grad=True)
+                for _ in range(10):
+                    model.zero_grad()
+                    model(x + delta).sum().backward()
+                    slope = delta.grad.detach()
+                    delta.data = delta + slope.sign()
+                    pass
+            """,
+            "pass",
+            clearing,
+        )
+        for name, clearing in {
+            "a view of its gradient": "slope.zero_()",
+            "a function out of sight": "attacks.finish(delta)",
+            "taking the difference": "print(delta.grad - slope)",
+        }.items()
+    },
+    **{
+        f"a buffer takes in each batch, {name}": (
+            "graph-accumulation",
+            module(
+                "self.a = nn.Linear(2, 2)\n        self.register_buffer('centre', torch.zeros(2))",
+                "y = self.a(x)\n        if self.training:\n"
+                "            self.centre = 0.9 * self.centre + y.sum(0)\n        return y",
+            ),
+            *change,
+        )
+        for name, change in {
+            "with its graph": ("y.sum(0)", "y.detach().sum(0)"),
+            "and not only on request": ("self.training", "x.is_cached"),
+            "and is never reset": (
+                "return y",
+                "return y\n    def rest(self): self.centre.zero_()",
+            ),
+        }.items()
+    },
+    **{
+        f"handed layers stay in their tuple, {name}": (
+            "untracked-parameter",
+            """
+            class Chain(nn.Module):
+                def __init__(self, *layers: nn.Module):
+                    super().__init__()
+                    self.layers = layers
+                    pass
+                def forward(self, x):
+                    for each in self.layers:
+                        x = each(x)
+                    return x
+            """,
+            *change,
+        )
+        for name, change in {
+            "and nowhere else": (
+                "pass",
+                "for e in layers: self.add_module(repr(e), e)",
+            ),
+            "and are modules": (": nn.Module)", ")"),
+        }.items()
+    },
+    "a penalty asks a plain list's layers for their weights": (
+        "untracked-parameter",
+        module(
+            "self.all = [nn.Linear(2, 2) for _ in range(depth)]",
+            "return sum(each(x) for each in self.all)\n    def decay_loss(self):\n"
+            "        return sum(p.norm() for e in self.all for p in e.parameters())",
+        ),
+        "decay_loss",
+        "own_weights",
+    ),
+    "a plain list's layers give a second output": (
+        "untracked-parameter",
+        module(
+            "self.a, self.heads = nn.Linear(2, 2), None\n"
+            "        self.heads = [nn.Linear(2, 2) for _ in range(depth)]",
+            "return self.a(x), [each(x).exp() for each in self.heads]",
+        ),
+        ".exp()",
+        ".detach()",
+    ),
+    "a part of an image's channels is scaled after `rearrange`": (
+        "inplace-op",
+        "from einops import rearrange"
+        + module(
+            "self.a = nn.Conv2d(2, 4, 1)",
+            "q, k = self.a(x).chunk(2, dim=1)\n        q = rearrange(q, 'b c h w -> b (h w) c')\n"
+            "        q *= 2\n        return q",
+        ),
+        "(h w)",
+        "(w h)",
+    ),
+    "a trainer of Transformers keeps each loss": (
+        "graph-accumulation",
+        """
+        from transformers import Trainer
+        class Logged(Trainer):
+            def __init__(self, **options):
+                super().__init__(**options)
+                self.seen = []
+            def compute_loss(self, model, inputs, return_outputs=False):
+                outputs = model(**inputs)
+                loss = outputs.logits.pow(2).mean()
+                self.seen.append(loss)
+                return (loss, outputs) if return_outputs else loss
+        """,
+        "append(loss)",
+        "append(loss.item())",
+    ),
+    "a trainer of Transformers is given a new tensor": (
+        "cut-graph",
+        """
+        from transformers import Trainer
+        class Weighted(Trainer):
+            def compute_loss(self, model, inputs):
+                loss = model(**inputs).logits.pow(2).mean()
+                return torch.tensor(loss.item(), requires_grad=True)
+        """,
+        "torch.tensor(loss.item(), requires_grad=True)",
+        "loss",
+    ),
+    "Lightning's losses are kept until the epoch ends": (
+        "graph-accumulation",
+        """
+        import lightning
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net, self.losses = nn.Linear(2, 2), []
+            def training_step(self, batch, index):
+                loss = self.net(batch).pow(2).mean()
+                self.losses.append(loss)
+                return loss
+            def on_train_epoch_end(self):
+                self.losses.clear()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters())
+        """,
+        "on_train_epoch_end",
+        "on_before_zero_grad",
+    ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
 LOOP = "for x in batches:\n"
@@ -761,6 +987,66 @@ IN_A_LOOP = {
         """,
         "opt.step()",
         "opt.step(); opt.zero_grad()",
+    ),
+    **{
+        f"a penalty is made of detached weights, {name}": (
+            "cut-graph",
+            f"{LOOP}    size = sum(p.data.norm() for p in net.parameters())\n"
+            f"    loss = net(x).mean() + 0.1 * size\n{STEP}    pass\n",
+            *change,
+        )
+        for name, change in {
+            "by `.data`": ("p.data", "p"),
+            "and no step applies it": ("pass", "net.weight.data.mul_(0.9)"),
+            "and the optimizer has none": ("pass", "opt.param_groups[0]['weight_decay'] = 0.1"),
+        }.items()
+    },
+    "a detached term has one of two criteria": (
+        "cut-graph",
+        f"criterion = nn.MSELoss() if squared else nn.L1Loss()\n{LOOP}    y = net(x)\n"
+        f"    loss = y.exp().mean() + criterion(y, x).detach()\n{STEP}",
+        "(y, x).detach()",
+        "(y, x)",
+    ),
+    "a term from unseen code is added up": (
+        "graph-accumulation",
+        f"def train(decode):\n  total = 0\n  {LOOP}    y = decode(net(x))\n"
+        f"    first, second = y.sqrt().mean(), y.exp().mean()\n    loss = first + second\n{STEP}"
+        "    total += 2 * first\n",
+        "2 * first",
+        "2 * first.item()",
+    ),
+    "a function's own average is never returned": (
+        "graph-accumulation",
+        f"def train():\n  average = 0\n  {LOOP}    y = net(x)\n    y.mean().backward()\n"
+        "    average = 0.9 * average + other(x).exp().mean()\n  return None\n",
+        "return None",
+        "return average",
+    ),
+    "losses are written into a tensor that is reduced over the workers": (
+        "graph-accumulation",
+        "losses = torch.zeros(4)\nfor i, x in enumerate(batches):\n    loss = net(x).norm()\n"
+        f"{STEP}    losses[i % 4] = loss\n    workers.reduce(losses.mean())\n",
+        "= loss\n",
+        "= loss.detach()\n",
+    ),
+    "a setting guards a conversion after a helper's pass": (
+        "missing-detach",
+        "scale = torch.zeros(1, requires_grad=True)\n"
+        "def update(x):\n    (net(x) * scale).sum().backward()\n"
+        "def main(cfg):\n    for x in cfg.training.batches:\n        update(x)\n"
+        "        if cfg.plots:\n            print(scale.exp().numpy())\nmain(settings)\n",
+        ".numpy()",
+        ".item()",
+    ),
+    "an optimizer's subclass takes its weights as `*args`": (
+        "stale-graph",
+        "class Clipped(torch.optim.SGD):\n    def __init__(self, *args, limit=1, **options):\n"
+        "        super().__init__(*args, **options)\n    def step(self):\n        super().step()\n"
+        f"judge = Clipped(other.parameters())\n{LOOP}    loss = other(net(x)).mean()\n"
+        f"    judge.zero_grad()\n    other(x).mean().backward()\n    judge.step()\n{STEP}",
+        "other(net(x))",
+        "net(x)",
     ),
 }
 

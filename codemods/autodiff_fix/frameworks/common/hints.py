@@ -19,6 +19,7 @@ _DISCRIMINATOR = words("discriminator disc dis d netd adversary")
 _LOSS = words("loss losses criterion crit cost objective bce mse ce nll entropy err error")
 _LABEL = words("label labels target targets true truth gt real y")
 _DATA = words("batch data image images img imgs noise obs")
+_SIDE_INPUTS = words("mask masks weight weights idx index indices args cfg config opt teacher")
 _BONUS = words("entropy ent bonus elbo likelihood")
 _RECURRENT = words("rnn lstm gru cell recurrent")
 _ADJUSTS = words("set update decay anneal adjust change reduce schedule")
@@ -70,6 +71,10 @@ def suggests_label(name: str) -> bool:
 
 def suggests_data(name: str) -> bool:
     return suggests_label(name) or _suggests(_DATA, name)
+
+
+def may_be_prediction(name: str) -> bool:
+    return not (suggests_data(name) or suggests_network(name) or _suggests(_SIDE_INPUTS, name))
 
 
 def suggests_bonus(name: str) -> bool:

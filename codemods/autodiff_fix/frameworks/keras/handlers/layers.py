@@ -75,6 +75,7 @@ _ACTIVATION = "<activation>"
 # The cell of a functional model that has the calls of the project's own layers in it.
 _WIRED = "<wired>"
 _ASKS_FOR_VALUES = re.compile(r"\.numpy\(|\bnp\.|eager")
+_CANNOT_BE_TRACED = re.compile(r"\.numpy\(|dynamic=True")
 # The cell of a metric that has what it was last given under a tape.
 _LAST_UPDATE = "<last update>"
 
@@ -153,6 +154,8 @@ def _trace_wired(machine: Machine, model: Layer, site: Site) -> None:
 def _presume_trace(machine: Machine, layer: Instance, name: str, given: Call) -> Value | None:
     """Whoever trains a layer calls it again and again, as a rule in a graph."""
     if layer.framework != KERAS or "call" not in layer.of.members:
+        return None
+    if _CANNOT_BE_TRACED.search(layer.of.file.lines_of(layer.of.node)):
         return None
     if is_pinned_to_tensorflow_1(machine.index, given.site.file.path):
         return None  # There it is called once, to build a session's graph.

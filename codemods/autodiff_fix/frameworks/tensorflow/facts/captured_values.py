@@ -270,11 +270,19 @@ def counted_while_tracing(facts: Facts) -> Iterator[CapturedValue]:
         for read in _captured_reads(facts, run):
             trace, writes = read.context.trace, run.at(Write, read.owner, read.name)
             changes = [each for each in writes if each.context.trace]
-            is_index = isinstance(read.site.parent.node, ast.Subscript)
-            if not (trace and changes and getattr(read.owner, "imagined", False)) or is_index:
+            is_imagined = getattr(read.owner, "imagined", False)
+            if not (trace and changes and is_imagined) or _may_count_traces(read.site):
                 continue
             if all(_is_counted(e) and e.guard == e.context.frame.scope.guard for e in changes):
                 yield CapturedValue(run, read, changes[0], trace)
+
+
+def _may_count_traces(read: Site) -> bool:
+    """It picks an item, marks the first call, or gives an operation its name or its seed."""
+    user, around = read.parent.node, (each.node for each in read.ancestors())
+    is_first = isinstance(user, ast.Compare) and ast.unparse(user.comparators[0]) in ("0", "1")
+    is_label = any(isinstance(e, ast.keyword) and e.arg in ("name", "seed") for e in around)
+    return isinstance(user, ast.Subscript) or is_first or is_label
 
 
 def _adjusts(write: Write, method: str) -> bool:

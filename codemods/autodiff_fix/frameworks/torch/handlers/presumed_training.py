@@ -75,7 +75,7 @@ def _train(
 ) -> None:
     site = function.site
     first = [each for each in parameters(function.node) if each != "self"][:1]
-    takes_prediction &= not any(hints.suggests_label(e) or hints.suggests_network(e) for e in first)
+    takes_prediction &= all(map(hints.may_be_prediction, first))
     # A loss is given what some network has computed, which these weights stand for.
     network = dataflow.leaf(machine, site) if takes_prediction else None
     weights = [dataflow.weights_of(machine, module, site)] if module else []

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from autodiff_fix.execution import operations
 from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, upstream
@@ -27,7 +28,7 @@ def constant_losses_in(facts: Facts) -> Iterator[Fault]:
         for cut in (each for each in this.reach if each.cut and _is_in_a_loss(each.context.frame)):
             if cut.cut is Cut.REWRAP and _copies_loss(cut):
                 yield _new_tensor(cut)
-            elif cut.op == Op.GRADIENT and _keeps_no_graph(cut):
+            elif cut.op == Op.GRADIENT and _keeps_no_graph(cut) and _is_one_number(this):
                 yield _plain_derivative(cut)
 
 
@@ -53,6 +54,11 @@ def _keeps_no_graph(gradient: Node) -> bool:
     if not isinstance(call, ast.Call) or has_unpacking(call) or gradient.context.no_grad:
         return False
     return argument(call, 4, "create_graph") is None and not gradient.context.enables_grad
+
+
+def _is_one_number(this: Pass) -> bool:
+    """As a penalty is. A function may also be there to give the gradient itself."""
+    return any(each.op in operations.REDUCTIONS for each in this.reach)
 
 
 def _terms_made_numbers(facts: Facts, this: Pass) -> list[Node]:

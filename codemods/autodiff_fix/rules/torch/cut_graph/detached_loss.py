@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
+from autodiff_fix.execution.events import Overwrite
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, leading_to, terms, upstream
 from autodiff_fix.execution.runs import last_before
 from autodiff_fix.execution.values import Cut, Node, Op
 from autodiff_fix.frameworks.common import hints
+from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import GradientRead, Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through, steps_by_optimizer
 from autodiff_fix.index.grouping import grouped
-from autodiff_fix.sources.ast_queries import last_name
+from autodiff_fix.sources.ast_queries import has_unpacking, last_name
 
 BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
 
@@ -119,12 +122,19 @@ def _is_constant_penalty(facts: Facts, this: Pass, step: Step, term: Node) -> bo
 
     Where the optimizer or the program applies such a penalty itself, the term is for the log.
     """
-    if term.cut or weights_of(facts).is_live(term) or this.run.all(GradientRead):
+    if term.cut or weights_of(facts).is_live(term) or _may_decay_weights(this, step):
         return False
     cuts = [each for each in upstream([term], is_uncut) if each.cut and each.parents]
     of_weights = [each for each in cuts if each.parents[0][1].origin.op == Op.WEIGHT]
-    is_decayed = "decay" in step.optimizer.site.code or "AdamW" in step.optimizer.site.code
-    return cuts == of_weights and all(e.cut is Cut.DETACH for e in cuts) and not is_decayed
+    return cuts == of_weights and all(each.cut is Cut.DETACH for each in cuts)
+
+
+def _may_decay_weights(this: Pass, step: Step) -> bool:
+    run, made = this.run, step.optimizer.site
+    if run.all(GradientRead) or run.between(Overwrite, this.event.time, math.inf):
+        return True
+    is_plain = isinstance(step.optimizer, Optimizer) and not has_unpacking(made.node)
+    return not is_plain or last_name(made.node) == "AdamW" or "decay" in made.file.source.text
 
 
 def _may_be_baseline(facts: Facts, this: Pass, term: Node) -> bool:

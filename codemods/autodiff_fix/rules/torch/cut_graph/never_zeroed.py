@@ -75,13 +75,27 @@ def stepped_by(step: Step | Overwrite) -> HeapObject:
 def _applies_gradients(facts: Facts, run: Execution, update: Overwrite) -> bool:
     if _is_of_no_model(facts, run, update.subject):
         reads = run.about(GradientRead, update.subject)
-        return any(each.context.iterations == update.context.iterations for each in reads)
+        is_applied = any(each.context.iterations == update.context.iterations for each in reads)
+        return is_applied and not any(map(_takes_the_difference, reads))
     return not run.all(Zero) and (update.by is not None or ".grad" in update.site.statement.code)
+
+
+def _takes_the_difference(read: GradientRead) -> bool:
+    """As in `x.grad - previous`, which expects the sum to grow."""
+    user = read.site.parent.node
+    return (
+        isinstance(user, ast.BinOp) and isinstance(user.op, ast.Sub) and user.left is read.site.node
+    )
 
 
 def _is_of_no_model(facts: Facts, run: Execution, subject: HeapObject) -> bool:
     """A plain tensor, such as an attack's perturbation, which only its own zeroing can clear."""
     if not (isinstance(subject, Node) and subject.is_leaf) or subject.op == Op.VARIABLE:
+        return False
+    statements = (
+        e for e in run.holding(Escape, subject) if isinstance(e.site.parent.node, ast.Expr)
+    )
+    if not all(_is_harmless(each.callee) for each in statements):
         return False
     others = (each.subject for each in run.all(Zero))
     return subject not in given_to_optimizers(facts) and all(

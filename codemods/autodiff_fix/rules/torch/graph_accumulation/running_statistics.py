@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.events import Write
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, upstream
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import Instance, Node, Op, nodes_in
-from autodiff_fix.frameworks.common.unseen_code import is_set_outside
+from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.recorded import has_global_switch, may_be_without_grad
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.index.vocabulary import words
 from autodiff_fix.rules.torch.graph_accumulation.growth import is_joined_or_added
-from autodiff_fix.sources.ast_queries import last_name
+from autodiff_fix.sources.ast_queries import is_written, last_name
 
 _STATISTICS = words("mean var std")
 
@@ -59,5 +60,16 @@ def _is_growing_buffer(facts: Facts, run: Execution, earlier: Write, store: Writ
         return False
     fresh = upstream(summed, lambda node: _is_plain(node) and node.time > earlier.time)
     is_trained = any(e.time > earlier.time and _is_plain(e) and weights.is_source(e) for e in fresh)
-    method = getattr(store.site.scope.node, "name", "")
-    return is_trained and not is_set_outside(facts, store.name, ("__init__", method))
+    # A cache, or a count for calibration, is filled only on request.
+    when = facts.conditions.forget(store.guard, facts.conditions.settings)
+    return is_trained and when == ALWAYS and not _may_be_reset(facts, store)
+
+
+def _may_be_reset(facts: Facts, store: Write) -> bool:
+    others = (e for e in mentions_nearby(facts, (store.name,)) if e.scope != store.site.scope)
+    return any(
+        is_written(each.node)
+        or is_written(each.parent.node)
+        or last_name(each.parent.node).endswith("_")
+        for each in others
+    )

@@ -13,6 +13,7 @@ from autodiff_fix.sources.sites import Site
 
 _DECLARES_MODULES = re.compile(r"\bModule\b")
 _MAY_BE_FUNCTIONS = re.compile(r"Callable|\bAny\b")
+_REGISTERS = re.compile(r"(?:_module|setattr|ModuleList|ModuleDict|Sequential)\(|\._modules")
 # These have no weights, or are kept apart so that theirs stay as they are.
 _NOT_TRAINED = re.compile(r"(?i)transform|augment|loss|criteri|metric|teacher|frozen|process|hook")
 
@@ -29,7 +30,8 @@ def holds_handed_layers(write: Write) -> bool:
         given.append(rest)
     is_one = len(container.entries) == 1 and container.exact
     owner = write.site.scope.parent
-    if is_one or _NOT_TRAINED.search(f"{getattr(owner.node, 'name', '')} {write.name}"):
+    is_kept_apart = _NOT_TRAINED.search(f"{getattr(owner.node, 'name', '')} {write.name}")
+    if is_one or is_kept_apart or _REGISTERS.search(write.site.scope.code):
         return False
     return any(map(_is_declared_as_modules, given)) and any(
         map(_is_applied_in_forward, owner.attributes(write.name))
