@@ -153,8 +153,11 @@ def call_instance(machine: Machine, instance: Instance, given: Call, *others: st
     return result
 
 
-def _reason_not_to_follow(machine: Machine, function: Function) -> str:
-    is_cold = not machine.is_relevant(function.site)
+def _reason_not_to_follow(machine: Machine, function: Function, given: Call) -> str:
+    # A model that is run alone is there for its own methods, whatever its parts have cost.
+    receiver = given.positional[0] if function.owner and given.positional else None
+    is_subject = type(receiver) is Instance and receiver.imagined and receiver.is_network
+    is_cold = not (is_subject or machine.is_relevant(function.site))
     return machine.budget.reason_not_to_follow(function, machine.context.frame, is_cold=is_cold)
 
 
@@ -167,7 +170,7 @@ def _invoke(machine: Machine, function: Function, given: Call) -> Value:
 
 
 def _follow(machine: Machine, function: Function, given: Call) -> Value:
-    if reason := _reason_not_to_follow(machine, function):
+    if reason := _reason_not_to_follow(machine, function, given):
         machine.lose_track(given.site, f"`{function.name}` was not followed: {reason}")
         machine.run.skipped.append(function.site)
         unseen = opaque_calls.call(machine, function.name, given)
@@ -177,7 +180,7 @@ def _follow(machine: Machine, function: Function, given: Call) -> Value:
     if _is_generator(machine, function):
 
         def run(consumer: loops.Consumer) -> bool:
-            if not _reason_not_to_follow(machine, function):
+            if not _reason_not_to_follow(machine, function, given):
                 _run(machine, function, given, loops.resuming(machine, consumer))
             return False
 

@@ -277,14 +277,26 @@ class Machine:
         if old is not None and self.guard not in (ALWAYS, owner.guard):
             here = self.conditions.given(self.guard, owner.guard)
             # Under an intricate condition, the latest value is the best guess.
-            if not self.conditions.is_intricate(here):
-                left = self._left_of(old, self.conditions.negate(here))
-                value = self.choose([(here, value), *left], site)
-            else:
+            if self.conditions.is_intricate(here):
                 self.lose_track(site, "this depends on too many conditions")
+            else:
+                options = [(here, value), *self._left_of(old, self.conditions.negate(here))]
+                # Merged, a variable that each iteration sets would seem to keep its last value.
+                if not (self._is_too_intricate(options) and self._is_set_each_round(owner, site)):
+                    value = self.choose(options, site)
         if self.trail is not None and owner.time <= self._trail_began:
             self.trail.append((owner.cells, name, _ABSENT if old is None else old))
         owner.cells[name] = value
+
+    def _is_too_intricate(self, options: list[Guarded]) -> bool:
+        conditions = self.conditions
+        guards = [conditions.both(g, inner) for g, each in options for inner, _ in options_of(each)]
+        return len(guards) > limits.ALTERNATIVES or any(map(conditions.is_intricate, guards))
+
+    def _is_set_each_round(self, owner: HeapObject, site: Site) -> bool:
+        if owner is not self.context.scope or not self.context.iterations:
+            return False
+        return site.statement.parent == self.context.iterations[-1].loop.site
 
     def _left_of(self, old: Value, otherwise: Guard) -> Iterator[Guarded]:
         """What stays where a store does not happen. A value that was never computed does not."""

@@ -13,6 +13,7 @@ LOSS_FUNCTION = (
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
 _KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
 _IS = r" ?= ?"
+_EMPTY = r"(?:\[\]|\{\}|list\(\)|dict\(\))"
 _IN_PLACE = r"\.\w+[a-z]_\("
 _IS_WRITTEN = rf"(?:(?:\[[^\n]*\] ?[-+*/]?| ?[-+*/])=(?!=)|{_IN_PLACE})"
 _IN_FORWARD = r"def forward\((?:(?!\n\s*def )[\s\S])*?"
@@ -37,9 +38,9 @@ _WRITES = (
 _OF_MODELS = (
     rf"{_IN_FORWARD}\sself\.\w+{_IN_PLACE}",
     # Layers go into a plain list or dict.
-    rf"self\.\w+{_IS}(?:[\[{{]|tuple\()\s*(?:[^\n\]]*?\bnn\.[A-Z]|[A-Z]\w*\()",
+    rf"self\.\w+{_IS}(?:[\[{{]|(?:tuple|list)\(\[?)\s*(?:[^\n\]]*?\bnn\.[A-Z]|[A-Z]\w*\()",
     rf"self\.(\w+){_IS}(?:\(?\s*[\[{{]|\(?[a-z_]+\)?\n|self\.\w+\(){_ITEMS_ARE_CALLED}",
-    rf"self\.(\w+){_IS}(?:\[\]|\{{\}})[\s\S]{{0,3000}}?self\.\1(?:\.append\(|\[.*\]{_IS})",
+    rf"self\.(\w+){_IS}{_EMPTY}[\s\S]{{0,3000}}?self\.\1(?:\.append\(|\[.*\]{_IS})",
     # A recurrent state is kept on `self`, or something else that is computed once.
     rf"self\.(\w+)\)?{_IS}self\.\w+\([^\n]*self\.\1\b",
     rf"{_IN_FORWARD}if self\.(\w+) is None:\s+self\.\1{_IS}",

@@ -35,6 +35,8 @@ def _apply(machine: Machine, callee: Node, name: str, given: Call) -> Value:
     origin = callee.origin
     if origin.op != Op.PART:
         as_object(origin)
+    elif origin.name == "forward" and origin.whole:
+        as_object(origin.whole)
     if origin.op == Op.CALL and len(given.values) == 1 and calls.is_function(given.first):
         return opaque_calls.call(machine, origin.name, given)  # A decorator.
     result = opaque_calls.call(machine, origin.name, given, callee)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.certainty import expects_error, happen_together
@@ -96,7 +97,10 @@ def _is_certain(
         return False
     # Of several models that a setting chooses among, each is chosen by someone.
     conditions = facts.conditions
-    when = (conditions.given(each, owner.guard) for each in (change.guard, this.sure[node]))
+    # One statement steps whichever optimizer a setting has chosen.
+    alike = (e for e in this.timeline.touches(owner) if e.site == change.site)
+    changed = reduce(conditions.either, (e.guard for e in alike if e.context is change.context))
+    when = (conditions.given(each, owner.guard) for each in (changed, this.sure[node]))
     return conditions.compatible(change.guard, owner.guard) and happen_together(conditions, *when)
 
 

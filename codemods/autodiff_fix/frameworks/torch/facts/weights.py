@@ -11,7 +11,7 @@ from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.events import TreatedAsModel
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, is_unknown, leading_to, upstream, wholes
-from autodiff_fix.execution.values import HeapObject, Instance, Node, Op, by_time
+from autodiff_fix.execution.values import HeapObject, Instance, Node, Op, Unknown, by_time
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Layer, Optimizer
@@ -46,11 +46,11 @@ class Weights:
         self.families = Families()
         runs = facts.all_runs
         self._known = [each for run in runs for each in run.all(Optimizer)]
+        self._given = {weight.origin for each in self._known for weight in each.weights}
         self._holding: dict[HeapObject, list[HeapObject]] = defaultdict(list)
         for optimizer in self._known:
-            for member in self.families.with_weights(optimizer):
+            for member in filter(self.may_have_weights, self.families.with_weights(optimizer)):
                 self._holding[member].append(optimizer)
-        self._given = {weight.origin for each in self._known for weight in each.weights}
         self._freezes: dict[HeapObject, list[Freeze]] = defaultdict(list)
         self._toggles: list[Freeze] = []
         self._not_taken: set[Freeze] = set()
@@ -71,6 +71,18 @@ class Weights:
         # Unknown optimizers that are taken to hold several networks, of which some may be frozen.
         self.loose: set[HeapObject] = set()
         self.guessed: dict[HeapObject, set[HeapObject]] = defaultdict(set)
+
+    def may_have_weights(self, member: HeapObject) -> bool:
+        """A size or a setting that two models share does not join their optimizers."""
+        if not isinstance(member, Unknown) or member.op not in (Op.ARGUMENT, Op.PART):
+            return True
+        is_given = member in self._given or member in self._with_weights_in_use
+        return is_given or hints.suggests_network(member.name)
+
+    @cached_property
+    def _with_weights_in_use(self) -> set[HeapObject]:
+        owners = {node.weight_owner for run in self._facts.all_runs for node in run.nodes}
+        return {whole for each in owners if each for whole in wholes(each)}
 
     def owner_of(self, node: Node) -> HeapObject | None:
         """Whose weights the node reads."""

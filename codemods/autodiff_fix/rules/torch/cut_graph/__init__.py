@@ -49,6 +49,7 @@ from autodiff_fix.rules.torch.cut_graph.derivatives import derivative_faults
 from autodiff_fix.rules.torch.cut_graph.detached_loss import DetachedLoss
 from autodiff_fix.rules.torch.cut_graph.dropped_batches import dropped_batches_in
 from autodiff_fix.rules.torch.cut_graph.fix import reconnecting_fix, reordering_fix
+from autodiff_fix.rules.torch.cut_graph.idle_losses import idle_losses_in
 from autodiff_fix.rules.torch.cut_graph.misdirected import misdirected_in, passes_without_a_graph
 from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
     WrongNetwork,
@@ -66,7 +67,9 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     yield from derivatives
     yield from misdirected_in(facts)
     yield from passes_without_a_graph(facts)
-    for fault in missing_gradients_in(facts):
+    missing = list(missing_gradients_in(facts))
+    explained = {each.backward.event.site.span for each in missing}
+    for fault in missing:
         match fault:
             case DetachedLoss() if any(fault.cuts[0].site.span == e.at for e in derivatives):
                 pass
@@ -79,6 +82,8 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     yield from (_never_zeroed(facts, each) for each in never_zeroed_in(facts))
     yield from dropped_batches_in(facts)
     yield from untrained_layers_in(facts)
+    # Where the optimizer is known, the fault above says more and may have a fix.
+    yield from (each for each in idle_losses_in(facts) if each.notes[0].at not in explained)
 
 
 def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:

@@ -66,7 +66,7 @@ def detached_from(
             if node in behind
             and (_is_loss_term(facts, this, node) or _is_constant_penalty(facts, this, step, node))
         ]
-        roots = [n for n in roots if not _may_be_baseline(facts, this, n)]
+        roots = [n for n in roots if not may_be_baseline(facts, this, n)]
         if roots and _only_corrects_value(facts, this, parts, is_passable):
             return None
     nodes = upstream(roots, is_passable)
@@ -137,7 +137,7 @@ def _may_decay_weights(this: Pass, step: Step) -> bool:
     return not is_plain or last_name(made.node) == "AdamW" or "decay" in made.file.source.text
 
 
-def _may_be_baseline(facts: Facts, this: Pass, term: Node) -> bool:
+def may_be_baseline(facts: Facts, this: Pass, term: Node) -> bool:
     """Whether it is subtracted, or repeats an operation of the loss. An entropy is a bonus."""
     taken = (n.parents[-1][1] for n in this.reach if n.op == "sub" and not n.cut and n.parents)
     if term in upstream(taken, is_uncut):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.certainty import expects_error, happen_together
@@ -29,6 +29,7 @@ from autodiff_fix.frameworks.torch.facts.passes import (
     passes_by_run,
 )
 from autodiff_fix.frameworks.torch.facts.recorded import has_global_switch
+from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.torch.cut_graph.detached_loss import BY_MISTAKE, DetachedLoss, detached_from
 
 
@@ -91,16 +92,16 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
     )
     if is_fed:
         # One call makes a pass for each value that its loss may have.
-        alike = (each for each in reversed(feeding) if each.event.site == feeding[-1].event.site)
-        terms = (
-            detached_from(facts, step, each, whole=False) for each in islice(alike, ALTERNATIVES)
-        )
+        calls = grouped(reversed(feeding), lambda each: [each.event.site]).values()
+        latest = (each for alike in calls for each in alike[:ALTERNATIVES])
+        terms = (detached_from(facts, step, each, whole=False) for each in latest)
         return _zeroed_too_late(facts, step, feeding) or next(filter(None, terms), None)
     members = weights.families.members(optimizer)
     sets_by_hand = _assigns_gradients(facts, run) or optimizer in _probed(facts, run)
     if sets_by_hand or escapes(run, members, last.event.time, step.time):
         return None
-    if any(_may_hide_weights(facts, node) or _fits_an_argument(node) for node in last.reach):
+    seen = (node for node in last.reach if not _is_loaded_on_request(facts, last, node))
+    if any(_may_hide_weights(facts, node) or _fits_an_argument(node) for node in seen):
         return None
     if detached := detached_from(facts, step, last, whole=True):
         return detached
@@ -157,6 +158,17 @@ def _may_hide_weights(facts: Facts, node: Node) -> bool:
     if node.op != Op.CALL or node.cut or not node.doubtful:
         return False
     return not (node.weight_owner and weights_of(facts).optimizers_of(node.weight_owner))
+
+
+def _is_loaded_on_request(facts: Facts, this: Pass, node: Node) -> bool:
+    """A checkpoint's model, which a setting may put in the place of the one in sight."""
+    owner = node.weight_owner
+    is_loaded = (
+        isinstance(owner, Node)
+        and owner.op == Op.CALL
+        and owner.site.code.startswith("torch.load(")
+    )
+    return is_loaded and not facts.conditions.implies(this.event.guard, node.guard)
 
 
 def _fits_an_argument(loss: Node) -> bool:

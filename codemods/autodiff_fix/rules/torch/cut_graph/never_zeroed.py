@@ -129,7 +129,9 @@ def _between(
     }
     feeding = [each for each in passes if not trained.isdisjoint(each.weight_owners)]
     own, unknown = (zeros_by_optimizer(facts, run).get(key, []) for key in (subject, None))
+    others = _other_optimizers(facts, run, subject, loop)
     unknown = [] if _is_of_no_model(facts, run, subject) else unknown
+    unknown = [each for each in unknown if each.subject not in others]
     inside = [z for some in (own, unknown) for z in between(some, loop.started, loop.ended + 1)]
     inside = [each for each in inside if not _only_holds_back(each, step)]
     # A zeroing that a setting keeps to one branch does nothing for the pass of the other.
@@ -138,9 +140,10 @@ def _between(
     if apart and inside:
         feeding, inside, own, unknown = apart, [], [], []
     if not feeding:
-        # Where nothing at all is zeroed, it does not matter which weights the pass reaches.
+        # Where nothing zeroes these weights, no pass need be seen to reach them.
         is_hidden = weights.is_open(subject) or any(map(_hides_weights, passes))
-        if run.during(Zero, loop) or not (isinstance(step, Step) and is_hidden):
+        may_be_zeroed = inside or any(e.subject not in others for e in run.during(Zero, loop))
+        if may_be_zeroed or not (isinstance(step, Step) and is_hidden):
             return None
     elif inside and not any(_is_left_out(facts, run, owner, inside) for owner in trained):
         return None
@@ -155,6 +158,22 @@ def _between(
         map(_is_changed_by_hand, run.between(GradientRead, last.time, first.event.time))
     )
     return NeverZeroed(first, step, loop, zero) if repeats and not is_decayed else None
+
+
+def _other_optimizers(
+    facts: Facts, run: Execution, subject: HeapObject, loop: Loop
+) -> set[HeapObject]:
+    """Those that the loop steps elsewhere, and that are not seen to share weights with this one."""
+    weights, steps = weights_of(facts), run.during(Step, loop)
+    own = {each.site for each in steps if each.optimizer is subject}
+    shared = set(filter(weights.may_have_weights, weights.families.with_weights(subject)))
+    return {
+        each.optimizer
+        for each in steps
+        if own
+        and each.site not in own
+        and shared.isdisjoint(weights.families.members(each.optimizer))
+    }
 
 
 def _only_holds_back(zero: Zero, step: HeapObject) -> bool:
@@ -179,7 +198,7 @@ def zeros_by_optimizer(facts: Facts, run: Execution) -> dict[HeapObject | None, 
     weights = weights_of(facts)
 
     def optimizers(zero: Zero) -> set[HeapObject | None]:
-        members = weights.families.members(zero.subject)
+        members = filter(weights.may_have_weights, weights.families.members(zero.subject))
         holding = (each for member in members for each in weights.optimizers_of(member))
         return {zero.subject, *holding, *[None] * is_unknown(zero.subject)}
 
@@ -210,7 +229,11 @@ def _is_left_out(facts: Facts, run: Execution, owner: HeapObject, zeros: list[Ze
         return True
     return not is_unknown(owner) and not any(
         weights.touches(zero.subject, owner)
-        or any(map(is_unknown, weights.families.members(zero.subject)))
+        or any(
+            is_unknown(e) and weights.may_have_weights(e)
+            for e in weights.families.members(zero.subject)
+        )
+        or is_unknown(zero.subject)
         or not getattr(zero.subject, "exact", True)
         for zero in zeros
     )
@@ -291,7 +314,9 @@ def _may_be_zeroed_by_caller(facts: Facts, run: Execution, loop: Loop) -> bool:
     methods = (each for cls in classes for each in cls.body if each not in entered)
     if any(_ZEROES.search(getattr(each, "name", "")) for each in methods):
         return True
-    called = re.compile(rf"(?<!def )\b{getattr(loop.site.node, 'name', '')}\(")
+    # A method `step` that takes a batch is not what `optimizer.step()` calls.
+    takes_data = bool(run.frames[0].arguments.keys() - {"self", "closure"})
+    called = re.compile(rf"(?<!def )\b{getattr(loop.site.node, 'name', '')}\({'[^)]' * takes_data}")
     for scope in (e for some in _zeroing(facts).values() for e in some if e.node not in entered):
         is_top = isinstance(scope.node, ast.Module)
         text = scope.file.source.text if is_top else scope.file.lines_of(scope.node)

@@ -39,6 +39,7 @@ _CASTS = {"double": "float64", "half": "float16", "bfloat16": "bfloat16", "float
 _ON_THE_HOST = words(
     "zeros ones empty full eye arange linspace rand randn tensor Tensor FloatTensor"
 )
+_SET_FIRST_VALUES = words("uniform_ normal_ zero_ fill_")
 _ACCELERATOR = re.compile(r"cuda|mps|xpu")
 _DEFAULTS = re.compile(r"set_default_(?:device|tensor_type|dtype)|with torch\.device")
 _DEFAULTS_OF_HOST = re.compile(r"set_default_(?:dtype|tensor_type\(.?torch\.\w+Tensor)")
@@ -123,22 +124,28 @@ def _factory(leaf: Node) -> Site | None:
     start = leaf.cells.get(WRAPPED)
     if leaf.op == Op.VARIABLE and isinstance(start, Node) and isinstance(start.site.node, ast.Name):
         call = start.origin.site.node
-    while isinstance(call, ast.BinOp) or (
-        isinstance(call, ast.Call) and last_name(call) in ("Parameter", "Variable") and call.args
-    ):
-        if isinstance(call, ast.BinOp):
-            is_factor = isinstance(getattr(call.left, "operand", call.left), ast.Constant)
-            call = call.right if is_factor else call.left
-        else:
-            call = call.args[0]
+    while inner := _wrapped_by(call):
+        call = inner
     if not isinstance(call, ast.Call) or last_name(call) not in _ON_THE_HOST:
         return None
     site = leaf.site.at(call)
     is_plain = {each.arg for each in call.keywords} <= {"requires_grad", "dtype", "size"}
-    is_copy = last_name(call).lower().endswith("tensor") and not all(
+    is_copy = last_name(call) == "tensor" and not all(
         isinstance(each, ast.List | ast.Constant | ast.UnaryOp) for each in call.args
     )
     return site if is_plain and not is_copy and not _ACCELERATOR.search(site.code) else None
+
+
+def _wrapped_by(node: ast.AST) -> ast.AST | None:
+    """The part of an expression that decides where its numbers lie."""
+    if isinstance(node, ast.BinOp):
+        is_factor = isinstance(getattr(node.left, "operand", node.left), ast.Constant)
+        return node.right if is_factor else node.left
+    if not isinstance(node, ast.Call):
+        return None
+    if last_name(node) in _SET_FIRST_VALUES and isinstance(node.func, ast.Attribute):
+        return node.func.value
+    return node.args[0] if last_name(node) in ("Parameter", "Variable") and node.args else None
 
 
 def _dtype_of(facts: Facts, leaf: Node) -> str | None:

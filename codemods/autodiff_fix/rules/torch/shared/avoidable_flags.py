@@ -91,9 +91,17 @@ def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
     given, event = unseen_inputs_of(facts, this), this.event
     if given and not any(_applies_a_model(facts, node) for node in this.reach):
         return True  # The whole graph is another's, as in a helper that is given the loss.
-    computed = (node for node in given if not hints.suggests_data(node.name))
+    computed = (e for e in given if not (hints.suggests_data(e.name) or _is_setting(this, e)))
     others = (each.event for node in computed for each in passes_through(facts)[node])
     return any(each.time > event.time and each.site != event.site for each in others)
+
+
+def _is_setting(this: Pass, node: Node) -> bool:
+    """What an object was made with, and only adds or scales by, as it does by a discount."""
+    *_, root = wholes(node.origin)
+    function, users = root.context.frame.function, this.run.users_of(node.origin)
+    is_from_set_up = function is not None and function.name == "__init__"
+    return is_from_set_up and all(each.op in (Op.USE, "mul", "div", "sub", "add") for each in users)
 
 
 def _applies_a_model(facts: Facts, node: Node) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -85,12 +86,14 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
             trained = weights.optimizers_of(model)
         if not trained or _is_hidden_on_purpose(write) or _tracks_by_itself(model):
             continue
-        if _reached_otherwise(facts).isdisjoint([container, *held]) and not any(
-            _may_register(each) for each in facts.mentions(write.name)
+        inner = (part for each in held if isinstance(each, Layer) for part in _inside(each))
+        if _is_reached_otherwise(facts, [container, *held, *inner], members):
+            continue
+        if not (
+            _is_asked_for_weights(facts, members)
+            or any(map(_may_register, facts.mentions(write.name)))
         ):
-            is_unasked = _asked_for_weights(facts).isdisjoint(members)
-            if is_unasked and not _is_inside_registered(facts, held):
-                yield PlainContainer(write, container, min(trained, key=lambda each: each.time))
+            yield PlainContainer(write, container, min(trained, key=lambda each: each.time))
 
 
 def _is_trained(facts: Facts, member: HeapObject, model: Instance) -> bool:
@@ -133,9 +136,11 @@ def _extends_the_attribute(write: Write) -> bool:
 
 
 def _is_made_by(part: HeapObject, model: Instance) -> bool:
-    """What is handed in, or copied, has its own owner, and a list may be there to keep it so."""
-    is_copy = getattr(part, "copy_of", None) is not None
-    return not is_copy and any(frame.receiver is model for frame in part.context.frame.stack())
+    """What is handed in has its own owner, and a copy of a model's part may be its target."""
+    if (original := getattr(part, "copy_of", None)) is not None:
+        is_template = original not in map(identity, model.cells.values())
+        return is_template and _is_made_by(original, model)
+    return any(frame.receiver is model for frame in part.context.frame.stack())
 
 
 def _is_hidden_on_purpose(write: Write) -> bool:
@@ -154,29 +159,34 @@ def _may_register(mention: Site) -> bool:
     is_attribute = isinstance(mention.node, ast.Attribute)
     if not is_attribute or isinstance(getattr(mention.node, "ctx", None), ast.Store):
         return False
-    if getattr(mention.parent.node, "attr", "") in _FILLS:
+    is_called = getattr(mention.parent.node, "func", None) is mention.node  # Such as `keys()`.
+    if is_called or getattr(mention.parent.node, "attr", "") in _FILLS or _is_in_a_loss(mention):
         return False
-    if hints.suggests_loss(getattr(mention.scope.node, "name", "")):
-        return False  # It asks for their weights to penalise them.
     return bool(_REGISTERS.search(statement.file.lines_of(statement.node)))
 
 
+def _is_reached_otherwise(facts: Facts, parts: list[Value], members: set[HeapObject]) -> bool:
+    """As in a list of stages, each of which is made of layers that are attributes too."""
+    return any(not _holders(facts).get(each, set()) <= members for each in parts)
+
+
 @derived
-def _reached_otherwise(facts: Facts) -> set[Value]:
-    """What is a model's attribute, is in one of PyTorch's containers, or goes out of sight."""
-    found: set[Value] = set()
+def _holders(facts: Facts) -> dict[Value, set[HeapObject]]:
+    """The models that have it as an attribute, and the events in which it goes out of sight."""
+    found: dict[Value, set[HeapObject]] = defaultdict(set)
     for run in facts.all_runs:
-        for write in run.all(Write):
-            if isinstance(write.owner, Model):
-                values = (identity(option) for _, option in options_of(write.value))
-                for value in (each for each in values if not isinstance(each, Items | Table)):
-                    found.add(value)
-                    found.update(_inside(value) if isinstance(value, Layer) else ())
+        for write in (each for each in run.all(Write) if isinstance(each.owner, Model)):
+            values = (identity(option) for _, option in options_of(write.value))
+            for value in (each for each in values if not isinstance(each, Items | Table)):
+                for each in (value, *(_inside(value) if isinstance(value, Layer) else ())):
+                    found[each].add(write.owner)
         for escape in run.all(Escape):
             # A module whose own `forward` was skipped has only been applied.
-            given = escape.values[escape.callee in FORWARD_METHODS :]
-            found.update(identity(e) for value in given for e in (value, *contents(value)))
-        found.update(each.tensor.origin for each in run.all(Held))
+            for value in escape.values[escape.callee in (*FORWARD_METHODS, "__init__") :]:
+                for each in (value, *contents(value)):
+                    found[identity(each)].add(escape)
+        for held in run.all(Held):
+            found[held.tensor.origin].add(held)
     return found
 
 
@@ -190,15 +200,18 @@ def _inside(layer: Layer) -> set[Value]:
     return found
 
 
-def _is_inside_registered(facts: Facts, held: list[Value]) -> bool:
-    """As in a list of stages, each of which is made of layers that are attributes too."""
-    parts = (part for each in held if isinstance(each, Layer) for part in _inside(each))
-    return not _reached_otherwise(facts).isdisjoint(parts)
+def _is_asked_for_weights(facts: Facts, members: set[HeapObject]) -> bool:
+    """Other than by a loss, or by one of them as it sets its first values."""
+    asked = (
+        each for run in facts.all_runs for e in members for each in run.about(TreatedAsModel, e)
+    )
+    return any(
+        not _is_in_a_loss(each.site)
+        and members.isdisjoint(frame.receiver for frame in each.context.frame.stack())
+        for each in asked
+    )
 
 
-@derived
-def _asked_for_weights(facts: Facts) -> set[HeapObject]:
-    asked = (each for run in facts.all_runs for each in run.all(TreatedAsModel))
-    return {
-        e.subject for e in asked if not hints.suggests_loss(getattr(e.site.scope.node, "name", ""))
-    }
+def _is_in_a_loss(site: Site) -> bool:
+    """There, weights are asked for to penalise them."""
+    return hints.suggests_loss(getattr(site.scope.node, "name", ""))
