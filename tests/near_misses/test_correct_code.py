@@ -1165,6 +1165,30 @@ ON_TORCH = {
         "if self.training:",
         "carried-state",
     ),
+    "an average of the weights steps after the optimizer's own pass": (
+        """
+        def train(model, optimizer, ema_optimizer):
+            for x in batches:
+                optimizer.zero_grad()
+                model(x).backward()
+                optimizer.step()
+                ema_optimizer.step()
+        """,
+        "ema_optimizer.step()",
+        "judge(x).backward(); ema_optimizer.step()",
+        "cut-graph",
+    ),
+    "a new leaf skips a bad batch": (
+        """
+        def train(model, batch):
+            loss = model(batch).mean()
+            if loss > 100: loss = loss.detach().requires_grad_()
+            loss.backward()
+        """,
+        "if loss > 100: ",
+        "",
+        "cut-graph",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

@@ -652,7 +652,7 @@ class Scaled(Block):
             "return self.a(x), [each(x).exp() for each in self.heads]",
         ),
         ".exp()",
-        ".detach()",
+        ".exp().detach()",
     ),
     "a part of an image's channels is scaled after `rearrange`": (
         "inplace-op",
@@ -713,6 +713,121 @@ class Scaled(Block):
         """,
         "on_train_epoch_end",
         "on_before_zero_grad",
+    ),
+    "a parameter that is given only its size is moved": (
+        "lost-leaf",
+        module("self.w = nn.Parameter(torch.Tensor(depth).uniform_()).cuda()", "return x * self.w"),
+        "torch.Tensor(depth).uniform_()",
+        "torch.tensor(depth)",
+    ),
+    "a parameter is moved after costly parts have been made": (
+        "lost-leaf",
+        "class Part(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        + "".join(f"        self.a{i} = nn.Linear(1 + 1, 1 + 1)\n" for i in range(600))
+        + module("self.part = Part()\n        self.set_up(device)", "return x * self.w")
+        + "    def set_up(self, device):\n        self.w = nn.Parameter(torch.ones(2)).to(device)\n"
+        "        return self\n",
+        "ones(2)).to(device)",
+        "ones(2).to(device))",
+    ),
+    "copies of a layer go into a plain list": (
+        "untracked-parameter",
+        "import copy"
+        + module(
+            "layer = nn.Linear(2, 2)\n"
+            "        self.all = [copy.deepcopy(layer) for _ in range(depth)]",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "2)\n        self.all",
+        "2)\n        self.online = nn.ModuleList([layer])\n        self.all",
+    ),
+    "a plain list has stages that hold their own layers": (
+        "untracked-parameter",
+        module(
+            "self.all = []\n        for _ in range(depth):\n            stage = nn.Module()\n"
+            "            stage.a = nn.Linear(2, 2)\n            self.all.append(stage)",
+            "for each in self.all:\n            x = each.a(x)\n        return x",
+        ),
+        "stage.a =",
+        "self.last = stage.a =",
+    ),
+    "a plain list has the name of a dict's method": (
+        "untracked-parameter",
+        module(
+            "self.keys = [nn.Linear(2, 2) for _ in range(depth)]",
+            "return sum(each(x) for each in self.keys)\n    def groups(self, named):\n"
+            "        return optim.group(named.keys())",
+        ),
+        "named.keys()",
+        "self.keys",
+    ),
+    "a loss is copied into a new leaf, for an optimizer out of sight": (
+        "cut-graph",
+        """
+        def train(policy, batch):
+            loss = policy(batch).mean()
+            loss = torch.tensor(loss.item(), requires_grad=True)
+            loss.backward()
+            pass
+        """,
+        "pass",
+        "return loss.grad",
+    ),
+    "a term is a number, for an optimizer out of sight": (
+        "cut-graph",
+        """
+        def train(parts, batch):
+            main_loss, side_loss = parts[0](batch).mean(), parts[1](batch).mean()
+            pass
+            (main_loss + 0.1 * side_loss.item()).backward()
+        """,
+        "pass",
+        "side_loss.backward()",
+    ),
+    "one of two optimizers out of sight is never zeroed": (
+        "cut-graph",
+        """
+        def train(policy, batches):
+            for x in batches:
+                policy.critic_optimizer.zero_grad()
+                policy.judge(x).backward()
+                policy.critic_optimizer.step()
+                policy.act(x).backward()
+                policy.actor_optimizer.step()
+        """,
+        "policy.critic_optimizer.step()",
+        "pass",
+    ),
+    "two networks share a setting, and one is never zeroed": (
+        "cut-graph",
+        module("self.a, self.depth = nn.Linear(2, 2), depth", "return self.a(x).sum()")
+        + """
+def train(depth, batches):
+    first, second = Block(depth, 0), Block(depth, 0)
+    one, two = torch.optim.SGD(first.parameters()), torch.optim.SGD(second.parameters())
+    for x in batches:
+        one.zero_grad()
+        (first(x) + second(x)).backward()
+        two.step()
+""",
+        "one.zero_grad()",
+        "two.zero_grad()",
+    ),
+    "a flag is needless, though both losses are scaled by a setting": (
+        "retain-graph",
+        """
+        class Agent:
+            def __init__(self, gamma):
+                self.gamma, self.a, self.b = gamma, nn.Linear(2, 2), nn.Linear(2, 2)
+                self.opt = torch.optim.SGD([*self.a.parameters(), *self.b.parameters()])
+            def update(self, batch):
+                self.opt.zero_grad()
+                (self.gamma * self.a(batch).sum()).backward(retain_graph=True)
+                (self.gamma * self.b(batch).sum()).backward()
+                self.opt.step()
+        """,
+        "self.gamma * self.b(batch)",
+        "self.b(self.gamma)",
     ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
@@ -1047,6 +1162,21 @@ IN_A_LOOP = {
         f"    judge.zero_grad()\n    other(x).mean().backward()\n    judge.step()\n{STEP}",
         "other(net(x))",
         "net(x)",
+    ),
+    "a term of the first of two passes is a number": (
+        "cut-graph",
+        f"{LOOP}    y = net(x)\n    opt.zero_grad()\n    (y.mean() + y.norm().item()).backward()\n"
+        "    net(x).sum().backward()\n    opt.step()\n",
+        ".item()",
+        "",
+    ),
+    "a setting chooses the optimizer, and another the loss": (
+        "stale-graph",
+        "opt = torch.optim.Adam(net.parameters()) if adam else opt\n"
+        f"{LOOP}    loss = net(net(x)).sum() if deep else x.sum()\n    opt.zero_grad()\n"
+        "    net(x).sum().backward()\n    opt.step()\n    loss.backward()\n",
+        "    opt.step()\n    loss.backward()\n",
+        "    loss.backward()\n    opt.step()\n",
     ),
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from autodiff_fix.execution.context import call_path
 from autodiff_fix.execution.events import Escape
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_linear, is_uncut, leading_to, terms, upstream
@@ -15,20 +16,25 @@ from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.escapes import has_unfollowed_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
+from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.records import Fault
 from autodiff_fix.rules.torch.cut_graph.detached_loss import may_be_baseline
 from autodiff_fix.rules.torch.shared.passes import loss_name
 
 
 def idle_losses_in(facts: Facts) -> Iterator[Fault]:
-    for this in passes_of(facts):
-        event = this.event
-        if event.returns_gradients or event.context.expected_error:
-            continue
-        for leaf in _copies_made_leaves(facts, this):
-            yield _fault(this, leaf, f"`{loss_name(this)}` is a new leaf, and so trains nothing")
-        for number in () if has_unfollowed_pass(facts, this.run) else _numbers_added(facts, this):
-            yield _fault(this, number, f"a term of `{loss_name(this)}` is a plain number")
+    plain = (
+        e
+        for e in passes_of(facts)
+        if not (e.event.returns_gradients or e.event.context.expected_error)
+    )
+    for alike in grouped(plain, lambda each: [call_path(each.event)]).values():
+        loss, leaves = loss_name(alike[0]), [_copies_made_leaves(facts, each) for each in alike]
+        if all(leaves):  # In some rounds only, it is a way to skip a batch.
+            yield _fault(alike[0], leaves[0][0], f"`{loss}` is a new leaf, and so trains nothing")
+        for this in (each for each in alike if not has_unfollowed_pass(facts, each.run)):
+            for number in _numbers_added(facts, this):
+                yield _fault(this, number, f"a term of `{loss}` is a plain number")
 
 
 def _fault(this: Pass, cut: Node, message: str) -> Fault:

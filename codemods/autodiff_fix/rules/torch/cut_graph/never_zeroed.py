@@ -18,7 +18,7 @@ from autodiff_fix.execution.values import External, HeapObject, Instance, Model,
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.objects import Layer, Optimizer
 from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
-from autodiff_fix.frameworks.torch.events import GradientRead, Step, Zero
+from autodiff_fix.frameworks.torch.events import Backward, GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import (
@@ -163,17 +163,32 @@ def _between(
 def _other_optimizers(
     facts: Facts, run: Execution, subject: HeapObject, loop: Loop
 ) -> set[HeapObject]:
-    """Those that the loop steps elsewhere, and that are not seen to share weights with this one."""
+    """Those that the loop steps too, and that are not seen to share weights with this one.
+
+    One that is out of sight must step on another pass, or it may be a wrapper or an average.
+    """
     weights, steps = weights_of(facts), run.during(Step, loop)
-    own = {each.site for each in steps if each.optimizer is subject}
+
+    def last_pass(step: Step) -> object:
+        event = run.last_before(Backward, step.time)
+        return event and call_path(event)
+
+    own = {last_pass(each) for each in steps if each.optimizer is subject}
     shared = set(filter(weights.may_have_weights, weights.families.with_weights(subject)))
     return {
         each.optimizer
         for each in steps
         if own
-        and each.site not in own
+        and each.optimizer is not subject
+        and (last_pass(each) not in own or all(map(_is_known, (subject, each.optimizer))))
         and shared.isdisjoint(weights.families.members(each.optimizer))
     }
+
+
+def _is_known(optimizer: HeapObject) -> bool:
+    if not (isinstance(optimizer, Optimizer) and optimizer.exact):
+        return False
+    return all(isinstance(model, Model) for _, model in optimizer.models)
 
 
 def _only_holds_back(zero: Zero, step: HeapObject) -> bool:
@@ -315,7 +330,11 @@ def _may_be_zeroed_by_caller(facts: Facts, run: Execution, loop: Loop) -> bool:
     if any(_ZEROES.search(getattr(each, "name", "")) for each in methods):
         return True
     # A method `step` that takes a batch is not what `optimizer.step()` calls.
-    takes_data = bool(run.frames[0].arguments.keys() - {"self", "closure"})
+    signature = getattr(loop.site.node, "args", None)
+    required = (
+        len(signature.args) - len(signature.defaults) if isinstance(signature, ast.arguments) else 0
+    )
+    takes_data = required > 1
     called = re.compile(rf"(?<!def )\b{getattr(loop.site.node, 'name', '')}\({'[^)]' * takes_data}")
     for scope in (e for some in _zeroing(facts).values() for e in some if e.node not in entered):
         is_top = isinstance(scope.node, ast.Module)

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 
 from autodiff_fix.execution.events import Escape, TreatedAsModel, Write
 from autodiff_fix.execution.facts import Facts, derived
-from autodiff_fix.execution.runs import Execution
+from autodiff_fix.execution.graph import is_uncut, upstream
 from autodiff_fix.execution.values import (
+    Cut,
     HeapObject,
     Instance,
     Items,
@@ -73,7 +74,7 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
         members = {
             member
             for each in held
-            if isinstance(each, HeapObject) and _is_made_by(each, model)
+            if isinstance(each, HeapObject) and _is_made_by(facts, each, model)
             for member in weights.families.members(each)
         }
         trained = [
@@ -107,17 +108,12 @@ def _is_trained(facts: Facts, member: HeapObject, model: Instance) -> bool:
 @derived
 def _applied_with_graph(facts: Facts) -> set[HeapObject | None]:
     is_source = weights_of(facts).is_source
-    return {
-        node.weight_owner
-        for run in facts.runs
-        for node in run.nodes
-        if node.op == Op.NETWORK and is_source(node) and _is_computed_with(run, node)
-    }
-
-
-def _is_computed_with(run: Execution, result: Node) -> bool:
-    users = [each for each in run.users_of(result) if each.op != Op.USE]
-    return bool(users) and not any(each.cut for each in users)
+    nodes = [node for run in facts.runs for node in run.nodes]
+    cut_off = (
+        p for node in nodes if node.cut in (Cut.DETACH, Cut.NO_GRAD) for _, p in node.parents
+    )
+    applied = {node.weight_owner for node in nodes if node.op == Op.NETWORK and is_source(node)}
+    return applied - {node.weight_owner for node in upstream(cut_off, is_uncut)}
 
 
 def _may_be_trained(facts: Facts, value: Value) -> bool:
@@ -135,11 +131,11 @@ def _extends_the_attribute(write: Write) -> bool:
     return is_sum or isinstance(statement.node, ast.AugAssign)
 
 
-def _is_made_by(part: HeapObject, model: Instance) -> bool:
+def _is_made_by(facts: Facts, part: HeapObject, model: Instance) -> bool:
     """What is handed in has its own owner, and a copy of a model's part may be its target."""
     if (original := getattr(part, "copy_of", None)) is not None:
-        is_template = original not in map(identity, model.cells.values())
-        return is_template and _is_made_by(original, model)
+        is_template = original not in weights_of(facts).families.members(model)
+        return is_template and _is_made_by(facts, original, model)
     return any(frame.receiver is model for frame in part.context.frame.stack())
 
 
