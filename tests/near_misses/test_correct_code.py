@@ -1165,19 +1165,6 @@ ON_TORCH = {
         "if self.training:",
         "carried-state",
     ),
-    "an average of the weights steps after the optimizer's own pass": (
-        """
-        def train(model, optimizer, ema_optimizer):
-            for x in batches:
-                optimizer.zero_grad()
-                model(x).backward()
-                optimizer.step()
-                ema_optimizer.step()
-        """,
-        "ema_optimizer.step()",
-        "judge(x).backward(); ema_optimizer.step()",
-        "cut-graph",
-    ),
     "a new leaf skips a bad batch": (
         """
         def train(model, batch):

@@ -798,6 +798,20 @@ class Scaled(Block):
         "policy.critic_optimizer.step()",
         "pass",
     ),
+    "a second optimizer has a pass of its own, unlike an average of the weights": (
+        "cut-graph",
+        """
+        def train(policy, batches):
+            for x in batches:
+                policy.critic_optimizer.zero_grad()
+                policy.judge(x).backward()
+                policy.critic_optimizer.step()
+                policy.act(x).backward()
+                policy.actor_optimizer.step()
+        """,
+        "policy.act(x).backward()",
+        "pass",
+    ),
     "two networks share a setting, and one is never zeroed": (
         "cut-graph",
         module("self.a, self.depth = nn.Linear(2, 2), depth", "return self.a(x).sum()")
