@@ -1176,6 +1176,26 @@ ON_TORCH = {
         "",
         "cut-graph",
     ),
+    "a model that a checkpoint may replace detaches its own state": (
+        """
+        class Recurrent(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.cell = nn.GRUCell(2, 2)
+            def forward(self, x, state):
+                state = self.cell(x, state)
+                return state.sum(), state.detach()
+        model = torch.load(path) if resumes else Recurrent()
+        opt = torch.optim.Adam(model.parameters()) if adam else torch.optim.SGD(model.parameters())
+        state = None
+        for x in batches:
+            loss, state = model(x, state)
+            step(loss)
+        """,
+        "state.detach()",
+        "state",
+        "carried-state",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

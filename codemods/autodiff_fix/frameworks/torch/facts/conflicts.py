@@ -12,7 +12,7 @@ from autodiff_fix.execution.certainty import expects_error, happen_together, is_
 from autodiff_fix.execution.context import Loop, call_path, loop_between
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import is_uncut, leading_to, upstream
-from autodiff_fix.execution.values import Cut, HeapObject, Instance, Node, Op
+from autodiff_fix.execution.values import Cut, HeapObject, Node, Op
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import GradientRead, Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
@@ -24,7 +24,7 @@ from autodiff_fix.frameworks.torch.facts.detach_points import (
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_between
-from autodiff_fix.frameworks.torch.facts.saved_tensors import surely_saves
+from autodiff_fix.frameworks.torch.facts.saved_tensors import is_followed_elsewhere, surely_saves
 from autodiff_fix.frameworks.torch.facts.stale_weights import Stale, stale_in
 from autodiff_fix.frameworks.torch.names import COMPARES_EMBEDDINGS
 from autodiff_fix.sources.ast_queries import argument
@@ -147,8 +147,8 @@ def _is_certain(facts: Facts, first: Pass, second: Pass, node: Node) -> bool:
         return False
     if first.run.is_open and first.event.context.enables_grad and not node.context.enables_grad:
         return False  # Code that turns gradients on for its pass expects callers to have them off.
-    if node.op == Op.CALL and any(isinstance(e, Instance) for e in facts.callees(node.site)):
-        return False  # Another path shows what model this is, as where one loads a checkpoint.
+    if is_followed_elsewhere(facts, node):
+        return False
     conditions = facts.conditions
     both_run = conditions.both(first.event.guard, second.event.guard)
     is_sure = conditions.implies(both_run, conditions.both(first.sure[node], second.sure[node]))

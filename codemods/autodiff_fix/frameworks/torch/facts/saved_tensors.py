@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.measured import RESULT, WEIGHTS
-from autodiff_fix.execution.values import NONE, Node, Op, Value, options_of
+from autodiff_fix.execution.values import NONE, Instance, Node, Op, Value, options_of
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 
 
 def surely_saves(facts: Facts, node: Node) -> bool:
     """Whether a second pass through it fails, provided that it is in the graph."""
     return node.saves and (not node.may_save_nothing or bool(saved_by(facts, node)))
+
+
+def is_followed_elsewhere(facts: Facts, node: Node) -> bool:
+    """Another path shows what model this unknown one is, as where one loads a checkpoint."""
+    return node.op == Op.CALL and any(isinstance(e, Instance) for e in facts.callees(node.site))
 
 
 def saved_by(facts: Facts, node: Node) -> list[Value]:

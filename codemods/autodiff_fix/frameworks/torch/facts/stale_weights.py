@@ -18,7 +18,7 @@ from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner, passes_of
 from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_between
-from autodiff_fix.frameworks.torch.facts.saved_tensors import surely_saves
+from autodiff_fix.frameworks.torch.facts.saved_tensors import is_followed_elsewhere, surely_saves
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,8 @@ def _is_certain(
     if node not in this.sure or not weights.has_graph(node) or expects_error(change, this.event):
         return False
     if not surely_saves(facts, node) or may_be_cut_in_between(facts, change, this):
+        return False
+    if is_followed_elsewhere(facts, node):
         return False
     if isinstance(change, Step):
         is_frozen = node.weight_owner is not None and not weights.is_source(node)
