@@ -1534,6 +1534,19 @@ ON_KERAS = {
         "",
         "retracing",
     ),
+    "a layer assigns to its moving mean": (
+        """
+        class Centre(keras.layers.Layer):
+            def build(self, shape):
+                self.mean = self.add_weight(shape=(2,), trainable=False)
+            def call(self, x):
+                self.mean.assign(0.9 * self.mean + 0.1 * tf.reduce_mean(x, 0))
+                return x
+        """,
+        "self.mean.assign(",
+        "self.mean = (",
+        "leaked-tensor",
+    ),
 }
 ROWS = {
     name: (head + textwrap.dedent(code), *change)

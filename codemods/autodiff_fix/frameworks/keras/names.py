@@ -34,7 +34,11 @@ VOCABULARY = Vocabulary(
         # The method that makes a weight goes on to compute with it.
         Suspect("call", rf"self\.(\w+) = self\.add_weight{_IN_BODY}self\.\w+ = [^\n]*self\.\1\b"),
         # `call` rebinds a weight, counts, or draws with Python or NumPy.
-        Suspect("call", rf"self\.(\w+) = self\.add_weight[\s\S]*?{_IN_CALL}self\.\1 [-+*]?= "),
+        Suspect(
+            "call",
+            r"self\.(\w+) = (?:self\.add_weight|tf\.Variable)\("
+            r"[\s\S]*?\sdef [\s\S]*?self\.\1 [-+*]?= ",
+        ),
         Suspect("call", _IN_CALL + r"self\.\w+ \+= 1\b"),
         Suspect("call", _IN_CALL + r"(?:np\.|numpy\.|[ (])random\.[a-z]"),
         # A layer is made and applied at once.

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from autodiff_fix.execution.context import Loop, Trace
 from autodiff_fix.execution.events import Access, Append, Read, Write
 from autodiff_fix.execution.facts import Facts, derived
+from autodiff_fix.execution.graph import upstream
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import (
     HeapObject,
@@ -21,6 +22,7 @@ from autodiff_fix.execution.values import (
     Table,
     Tensor,
     by_time,
+    identity,
     made_in,
     nodes_in,
 )
@@ -179,6 +181,22 @@ def _is_graph_tensor(node: Node, store: Access, targets: set[Node]) -> bool:
         or origin in targets
         or (origin.op == Op.CALL and origin.weight_owner is not None and not origin.doubtful)
     )
+
+
+def rebound_variables(facts: Facts) -> Iterator[Write]:
+    """A trace updates a variable with `=`. No later use is needed for that to be lost."""
+    for run in (each for each in facts.runs if each.traces):
+        for write in (
+            e for e in run.all(Write) if isinstance(e.owner, Instance) and outlives_trace(e)
+        ):
+            tensors = [e for e in nodes_in(write.value) if _is_graph_tensor(e, write, set())]
+            if not tensors or write.context.once:
+                continue
+            reads = (e for e in run.at(Read, write.owner, write.name) if e.time < write.time)
+            old = {identity(e.value) for e in reads if e.context.trace is write.context.trace}
+            behind = upstream(tensors, lambda node: True)
+            if any(each.op == Op.VARIABLE and each in old for each in behind):
+                yield write
 
 
 def traced_setters(facts: Facts) -> Iterator[tuple[Trace, Site]]:

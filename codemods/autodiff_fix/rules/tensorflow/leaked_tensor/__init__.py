@@ -42,7 +42,12 @@ from functools import partial
 from autodiff_fix.execution.events import Append
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.findings import Concern, Note
-from autodiff_fix.frameworks.tensorflow.facts.leaks import loop_leaks_in, slots_in, traced_setters
+from autodiff_fix.frameworks.tensorflow.facts.leaks import (
+    loop_leaks_in,
+    rebound_variables,
+    slots_in,
+    traced_setters,
+)
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.tensorflow.leaked_tensor.assign import assigning_fix, starts_as_variable
@@ -59,10 +64,12 @@ def _name(store: Site, is_append: bool) -> str:
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     yield from _used_later(facts)
     yield from _never_usable(facts)
+    yield from _never_updated(facts)
 
 
 def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
-    return (replace(each, repairs=()) for each in _used_later(facts))
+    yield from (replace(each, repairs=()) for each in _used_later(facts))
+    yield from _never_updated(facts)
 
 
 def _used_later(facts: Facts) -> Iterator[Fault]:
@@ -96,6 +103,19 @@ def _used_later(facts: Facts) -> Iterator[Fault]:
                 if all(map(starts_as_variable, slots))
                 else partial(passing_fix, facts, slots)
             ],
+        )
+
+
+def _never_updated(facts: Facts) -> Iterator[Fault]:
+    reported = {leak.site for slot in slots_in(facts) for leak in slot.leaks}
+    for write in (each for each in rebound_variables(facts) if each.site not in reported):
+        name = write.site.text
+        yield Fault(
+            at=write.site.span,
+            message=f"`{name}` takes a graph tensor in the place of its variable",
+            why="the body runs once, to build a graph, so the variable keeps its first value.",
+            label="stored while tracing",
+            advice=f"update it with `{name}.assign(...)`",
         )
 
 
