@@ -5,6 +5,7 @@ import textwrap
 import pytest
 
 import autodiff_fix
+from autodiff_fix.execution import limits
 from command_line import run, save
 from near_misses.twins import rules_in
 
@@ -843,6 +844,21 @@ def train(depth, batches):
         "self.gamma * self.b(batch)",
         "self.b(self.gamma)",
     ),
+    "a function's own sum is for the log in a loop that steps, and a result in any other": (
+        "graph-accumulation",
+        """
+        def fit(model, optimizer, x):
+            total = 0
+            for _ in range(10):
+                optimizer.zero_grad()
+                model(x).sum().backward()
+                optimizer.step()
+                total = total + model(x).exp().mean()
+            print(total.item())
+        """,
+        "optimizer.step()",
+        "pass",
+    ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
 LOOP = "for x in batches:\n"
@@ -1147,7 +1163,8 @@ IN_A_LOOP = {
     ),
     "a function's own average is never returned": (
         "graph-accumulation",
-        f"def train():\n  average = 0\n  {LOOP}    y = net(x)\n    y.mean().backward()\n"
+        f"def train():\n  average = 0\n  {LOOP}    net(x).mean().backward()\n"
+        "    opt.step()\n    opt.zero_grad()\n"
         "    average = 0.9 * average + other(x).exp().mean()\n  return None\n",
         "return None",
         "return average",
@@ -1334,3 +1351,13 @@ def update(x):
     findings = autodiff_fix.check_code(code.replace("other(first)", "other(net(first))")).findings
     assert findings
     assert not any("def update" in each.message + each.advice for each in findings)
+
+
+@pytest.mark.parametrize(("kept", "rules"), [("loss_dict", []), ("loss", ["graph-accumulation"])])
+def test_a_name_says_nothing_of_what_a_skipped_function_returns(monkeypatch, kept, rules):
+    monkeypatch.setattr(limits, "OBJECTS_PER_TASK", -1)
+    monkeypatch.setattr(limits, "STEPS_PER_LATE_RUN", 0)
+    monkeypatch.setattr(limits, "STEPS_PER_LINE", 0)
+    score = "def score(y):\n    loss = y.exp().sum()\n    return loss, {'sum': loss.item()}\n"
+    loop = f"{LOOP}    loss, loss_dict = score(net(x))\n{STEP}    seen.append({kept})\n"
+    assert rules_in(f"{NETS}{score}seen = []\n{loop}") == rules

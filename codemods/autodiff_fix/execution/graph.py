@@ -90,5 +90,10 @@ def wholes(obj: HeapObject) -> Iterator[HeapObject]:
         current = current.whole if isinstance(current, Node) else None
 
 
+def comes_from_skipped_call(node: Node) -> bool:
+    """It is what the project's own code returns, or a part of that, where a limit was reached."""
+    return any(isinstance(each, Node) and each.is_skipped for each in wholes(node.origin))
+
+
 def is_unknown(obj: Value) -> bool:
     return isinstance(obj, Unknown)

@@ -16,7 +16,13 @@ from autodiff_fix.changes import AddParameter, Detach, Span
 from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.events import Escape
 from autodiff_fix.execution.facts import Facts, derived, derived_for
-from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.execution.graph import (
+    comes_from_skipped_call,
+    is_uncut,
+    is_unknown,
+    upstream,
+    wholes,
+)
 from autodiff_fix.execution.values import NONE, HeapObject, Node, Op, nodes_in
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks.common.call_sites import is_called_only_in_sight
@@ -165,7 +171,8 @@ def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
     """A number has no `detach`."""
     for node in detached:
         origin = node.origin
-        if any(isinstance(each, Node) and each.is_skipped for each in wholes(origin)):
+        alike = facts.nodes_at[node.site.node]
+        if comes_from_skipped_call(node) and not all(map(comes_from_skipped_call, alike)):
             continue  # The rounds that followed this call have shown what it gives.
         is_batch = any(isinstance(each.site.node, ast.For) for each in wholes(origin))
         if is_unknown(origin) and origin.op in (Op.ELEMENT, Op.PART) and not is_batch:

@@ -10,6 +10,7 @@ from autodiff_fix.execution.context import Loop
 from autodiff_fix.execution.events import Access, Append, Delete, Write
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import (
+    comes_from_skipped_call,
     is_linear,
     is_unknown,
     upstream,
@@ -100,10 +101,11 @@ def _is_tensor(facts: Facts, run: Execution, value: Node) -> bool:
     if not is_unknown(origin) or origin.op not in (Op.ELEMENT, Op.PART):
         return True
     uses = (e for e in run.users_of(origin) if e.op not in (Op.CALL, Op.ELEMENT, *_ARITHMETIC))
+    is_foreign = not comes_from_skipped_call(origin)
     return (
         any(not each.cut or each.op == "item" for each in uses)
         or origin in terms_of_losses(facts)
-        or any(hints.suggests_loss(each) for each in (value.site.text, origin.name))
+        or (is_foreign and any(map(hints.suggests_loss, (value.site.text, origin.name))))
     )
 
 

@@ -245,7 +245,8 @@ def _may_be_used_unseen(
     facts: Facts, run: Execution, earlier: Access, store: Access, saved: list[Node]
 ) -> bool:
     is_handed_on = not _behind_escapes(facts, run).isdisjoint(nodes_in(store.value))
-    is_offered = run.is_open and _outlives_run(facts, run, store)
+    is_training = bool(run.between(Step, earlier.time, store.time))
+    is_offered = run.is_open and (not is_training or _outlives_run(facts, run, store))
     is_for_caller = is_offered and not _is_outdated(facts, run, earlier, saved)
     return is_for_caller or has_unseen_pass(facts, run) or is_handed_on
 
