@@ -1355,9 +1355,7 @@ def update(x):
 
 @pytest.mark.parametrize(("kept", "rules"), [("loss_dict", []), ("loss", ["graph-accumulation"])])
 def test_a_name_says_nothing_of_what_a_skipped_function_returns(monkeypatch, kept, rules):
-    monkeypatch.setattr(limits, "OBJECTS_PER_TASK", -1)
-    monkeypatch.setattr(limits, "STEPS_PER_LATE_RUN", 0)
-    monkeypatch.setattr(limits, "STEPS_PER_LINE", 0)
+    monkeypatch.setattr(limits, "COLD_CALL_DEPTH", 0)
     score = "def score(y):\n    loss = y.exp().sum()\n    return loss, {'sum': loss.item()}\n"
     loop = f"{LOOP}    loss, loss_dict = score(net(x))\n{STEP}    seen.append({kept})\n"
     assert rules_in(f"{NETS}{score}seen = []\n{loop}") == rules
