@@ -1,7 +1,8 @@
 """A Python value is baked into a trace, and changed later.
 
 `tf.function`, and Keras's `fit`, read a Python number once, while they build the graph. Assigning a
-new learning rate or loss weight afterwards raises nothing and changes nothing.
+new learning rate or loss weight afterwards raises nothing and changes nothing. A counter that the
+traced code itself advances counts the traces, and not the calls.
 
 ```diff
  def __init__(self, lr):

@@ -16,6 +16,9 @@ it takes far longer than running it, and the old ones stay in memory. TensorFlow
 +    train_step(batch, tf.constant(step, tf.int64))
 ```
 
+A method with no caller in sight is reported, without a fix, if it defines a small function only to
+call it once with its own argument.
+
 A flag or a remainder has few values, and is not reported. Nor is a loop of up to four rounds, nor
 a new function for a new model, nor a number that picks a layer from a list.
 

@@ -6,14 +6,14 @@ These programs mostly run, and learn nothing or the wrong thing:
   computed under `no_grad`, so no gradient reaches the weights that the optimizer holds.
 - A model's `forward` copies a layer's output into a new tensor, so only the later layers train.
 - The optimizer was built on another network's parameters.
-- One term of the loss is constant: it sees a detached output, or it is made from an
-  `autograd.grad` without `create_graph=True`, as in a gradient penalty.
+- One term of the loss is constant: it is a number from `item()`, it sees a detached output or the
+  weights' `.data`, or it is made from an `autograd.grad` without `create_graph=True`.
 - `autograd.grad` is asked for an input that is not marked, or for a slice that is made afterwards.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
 - `zero_grad()` stands between the backward pass and its step.
 - The gradients are never zeroed between steps, or in a step's closure, so each step applies all
-  earlier batches again.
+  earlier batches again. A model's `zero_grad()` does not clear an input that is updated by hand.
 - Gradients are to add up over several batches, and are zeroed for each of them.
 
 ```diff

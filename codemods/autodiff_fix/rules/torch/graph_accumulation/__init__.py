@@ -9,8 +9,8 @@ grows with each batch. It is worst in validation, where no backward pass frees t
 ```
 
 The repair is `.detach()`, not `.item()`, which would change the type and wait for the GPU.
-A layer's running mean or variance is such a total. If no program in sight trains the layer, it is
-reported without a fix.
+A layer's running mean, or any buffer that takes in each batch, is such a total. If no program in
+sight trains the layer, it is reported without a fix.
 
 Fix safety: safe, since no value or gradient changes. It is unsafe where a function returns the
 store to callers that are not all in sight. A store that a backward pass may reach is not reported,

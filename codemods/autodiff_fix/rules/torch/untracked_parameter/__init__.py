@@ -14,8 +14,9 @@ is no longer the one that the optimizer holds.
 +self.blocks = nn.ModuleList([nn.Linear(width, width) for _ in range(depth)])
 ```
 
-Layers that are also registered in another way, have their own optimizer, are frozen or were handed
-to the module are not reported. Nor is a list of one layer, which is the idiom for hiding it.
+Layers that are also registered in another way, have their own optimizer or are frozen are not
+reported. Nor is a list of one layer, which is the idiom for hiding it. Layers that the module is
+handed are reported only if no program in sight makes it, and an annotation shows what they are.
 
 Fix safety: `ModuleList`, `ModuleDict` and their counterparts for parameters are safe. They are
 unsafe in a program that loads checkpoints, since older ones lack these weights. A plain tensor, and
