@@ -1196,6 +1196,26 @@ ON_TORCH = {
         "state",
         "carried-state",
     ),
+    "a Lightning module's `forward` only predicts": (
+        """
+        import lightning
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.a = nn.Linear(2, 2)
+            def forward(self, x):
+                y = torch.sigmoid(self.a(x))
+                y *= 2
+                return y
+            def training_step(self, batch):
+                return self.a(batch).sum()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters())
+        """,
+        "self.a(batch)",
+        "self(batch)",
+        "inplace-op",
+    ),
 }
 ON_KERAS = {
     "a model notes the names of its inputs": (

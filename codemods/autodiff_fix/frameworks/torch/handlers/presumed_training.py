@@ -46,7 +46,12 @@ def _train_module(machine: Machine, module: Instance, name: str, given: Call) ->
         if isinstance(each, Instance):
             machine.store(each, "training", Const(True), site)
     is_loss = hints.names_a_loss(module.of.node.name)
-    if forward := function_in(definitions.find(machine, module.of.lineage, "forward", site)):
+    forward = function_in(definitions.find(machine, module.of.lineage, "forward", site))
+    # Beside a method that a trainer calls, `forward` may be for prediction alone.
+    drivers = {
+        each.word for each in machine.vocabulary.triggers if each.is_defined and not each.is_local
+    }
+    if forward and all(drivers.isdisjoint(cls.members) for cls in module.of.lineage):
         _train(machine, module, module, forward, takes_prediction=is_loss)
     entered = {frame.function for frame in machine.run.frames}
     for method in (each for each in module.of.members if re.fullmatch(LOSS_FUNCTION, each)):
