@@ -31,10 +31,18 @@ from autodiff_fix.sources.sites import Site
 
 
 def plain(machine: Machine, node: ast.Assign | ast.AnnAssign) -> None:
-    if node.value is not None:
+    if node.value is not None and not _replaces_a_module(node):
         value = expressions.evaluate(machine, node.value)
         for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
             assign(machine, target, value)
+
+
+def _replaces_a_module(node: ast.Assign | ast.AnnAssign) -> bool:
+    """As a package that imports lazily does. That is costly to run, and no import here sees it."""
+    match node:
+        case ast.Assign(targets=[ast.Subscript(ast.Attribute(ast.Name("sys"), "modules"))]):
+            return True
+    return False
 
 
 def assign(machine: Machine, target: ast.expr, value: Value) -> None:

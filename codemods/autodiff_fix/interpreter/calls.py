@@ -156,7 +156,8 @@ def call_instance(machine: Machine, instance: Instance, given: Call, *others: st
 def _reason_not_to_follow(machine: Machine, function: Function, given: Call) -> str:
     # A model that is run alone is there for its own methods, whatever its parts have cost.
     receiver = given.positional[0] if function.owner and given.positional else None
-    is_subject = type(receiver) is Instance and receiver.imagined and receiver.is_network
+    is_own = type(receiver) is Instance and receiver.imagined and function.owner is receiver.of
+    is_subject = is_own and getattr(receiver, "is_network", False)
     is_cold = not (is_subject or machine.is_relevant(function.site))
     return machine.budget.reason_not_to_follow(function, machine.context.frame, is_cold=is_cold)
 

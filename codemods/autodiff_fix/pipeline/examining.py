@@ -24,10 +24,10 @@ from autodiff_fix.sources.source import Source, is_notebook, may_be_embedded
 from autodiff_fix.sources.suppressions import may_have_directives
 
 # An analysis leaves its objects in cycles. Where the program has told the collector to wait, they
-# are collected before the next task, when few are still in use and no result waits for it.
-_OBJECTS_WORTH_COLLECTING = 300_000
+# are collected before the next task: few are in use then, and the rest are in the CPU's cache.
+_OBJECTS_WORTH_COLLECTING = 8_000
 # What outlives one such collection, such as a file that was in use, is freed only by a full one.
-_COLLECTIONS_BEFORE_A_FULL_ONE = 8
+_COLLECTIONS_BEFORE_A_FULL_ONE = 200
 
 
 class Done(NamedTuple):
