@@ -11,7 +11,9 @@ from collections.abc import Callable
 from autodiff_fix.execution import limits
 
 Guard = int
-Pair = tuple[Guard, Guard]
+# Two guards as one number. As a key it is quicker than a tuple, and the collector ignores it.
+Pair = int
+_HALF = 32
 NEVER: Guard = 0
 ALWAYS: Guard = 1
 
@@ -58,7 +60,7 @@ class Conditions:
             first, second = second, first
         if first <= ALWAYS or first == second:
             return first and second
-        result = self._both.get((first, second))
+        result = self._both.get(first << _HALF | second)
         return self._apply(self.both, self._both, first, second) if result is None else result
 
     def either(self, first: Guard, second: Guard) -> Guard:
@@ -66,7 +68,7 @@ class Conditions:
             first, second = second, first
         if first <= ALWAYS or first == second:
             return first or second
-        return self._either.get((first, second)) or self._apply(
+        return self._either.get(first << _HALF | second) or self._apply(
             self.either, self._either, first, second
         )
 
@@ -89,11 +91,11 @@ class Conditions:
             first, second = second, first
         if first <= ALWAYS or first == second:
             return first != NEVER
-        result = self._compatible.get((first, second))
+        result = self._compatible.get(first << _HALF | second)
         if result is None:
             _, no, other_no, yes, other_yes = self._split(first, second)
             result = self.compatible(no, other_no) or self.compatible(yes, other_yes)
-            self._compatible[first, second] = result
+            self._compatible[first << _HALF | second] = result
         return result
 
     def go_together(self, first: Guard, second: Guard) -> bool:
@@ -121,7 +123,7 @@ class Conditions:
             return guard
         if guard == known:
             return ALWAYS
-        result = self._restrictions.get((guard, known))
+        result = self._restrictions.get(guard << _HALF | known)
         if result is None:
             variable, no, known_no, yes, known_yes = self._split(guard, known)
             if known_no == NEVER:
@@ -132,7 +134,7 @@ class Conditions:
                 result = self.given(guard, self.either(known_no, known_yes))
             else:
                 result = self._test(variable, self.given(no, known_no), self.given(yes, known_yes))
-            self._restrictions[guard, known] = result
+            self._restrictions[guard << _HALF | known] = result
         return result
 
     def whichever_item(self, guard: Guard) -> Guard:
@@ -177,8 +179,8 @@ class Conditions:
             except _TooLarge:
                 # Nothing is sure to hold under an arbitrary condition, and anything may.
                 self._on_merge()
-                done[first, second] = self.fresh(self.arbitrary)
-                return done[first, second]
+                done[first << _HALF | second] = self.fresh(self.arbitrary)
+                return done[first << _HALF | second]
             finally:
                 self._work_left = None
         self._work_left -= 1
@@ -186,7 +188,7 @@ class Conditions:
             raise _TooLarge
         variable, no, other_no, yes, other_yes = self._split(first, second)
         result = self._test(variable, operation(no, other_no), operation(yes, other_yes))
-        done[first, second] = result
+        done[first << _HALF | second] = result
         return result
 
     def _split(self, first: Guard, second: Guard) -> tuple[int, Guard, Guard, Guard, Guard]:

@@ -11,6 +11,8 @@ MODELS_FACTOR = 3
 STEPS_PER_PRESUMED_RUN = 4_000
 # Of the budget, for the top level of an imported module that cannot lead to autodiff.
 STEPS_PER_IMPORT = 4_000
+# For applying a decorator to a function that cannot lead to autodiff.
+STEPS_PER_DECORATOR = 500
 # Past these multiples of it, loops over unknown items have one iteration, then no call is
 # followed, and then every loop has one iteration.
 ONE_ITERATION_FACTOR = 4

@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 from autodiff_fix.index.byte_filter import ByteFilter
 from autodiff_fix.index.callers import Callers
 from autodiff_fix.index.imports import Imports
-from autodiff_fix.index.vocabulary import Vocabulary, is_suspect
+from autodiff_fix.index.vocabulary import Vocabulary, suspects_in
 from autodiff_fix.sources.ast_queries import line_range
 from autodiff_fix.sources.errors import SourceError
 from autodiff_fix.sources.project import Project
@@ -132,9 +132,8 @@ class ProjectIndex:
     def _has_suspect(self, path: str) -> bool:
         code = self._imports.code(Path(path))
         is_of_framework = any(each.encode() in code for each in self.vocabulary.packages)
-        return is_of_framework and is_suspect(
-            code.decode(errors="replace"), self.vocabulary.suspects
-        )
+        text = code.decode(errors="replace") if is_of_framework else ""
+        return any(suspects_in(text, self.vocabulary.suspects))
 
     @_question
     def _exports(self, path: str, name: str) -> bool:

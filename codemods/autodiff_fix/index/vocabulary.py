@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
+
+_DEFINITION = re.compile(r"\n(?=class |def )")
+_NAME = re.compile(r"\w+ +(\w+)")
+_METHOD = re.compile(r"def (\w+)\(")
 
 
 def words(text: str) -> frozenset[str]:
@@ -40,9 +45,20 @@ class Suspect(NamedTuple):
     pattern: str
 
 
-def is_suspect(code: str, suspects: Sequence[Suspect]) -> bool:
-    has_method = {e: re.search(rf"def {e}\(", code) for e in {each.method for each in suspects}}
-    return any(has_method[each.method] and re.search(each.pattern, code) for each in suspects)
+def suspects_in(code: str, suspects: tuple[Suspect, ...]) -> Iterator[str]:
+    """The names of the top-level classes and functions whose text is suspect."""
+    for part in _DEFINITION.split(f"\n{code}")[1:]:
+        if (name := _NAME.match(part)) and _is_suspect(part, suspects):
+            yield name[1]
+
+
+# A file is looked at twice, and a library repeats its blocks from model to model.
+@lru_cache(maxsize=512)
+def _is_suspect(code: str, suspects: tuple[Suspect, ...]) -> bool:
+    names = _METHOD.findall(code)[: 1 if code.startswith("def") else None]
+    methods = {each.method for each in suspects}
+    present = {each for each in methods if any(re.fullmatch(each, name) for name in names)}
+    return any(each.method in present and re.search(each.pattern, code) for each in suspects)
 
 
 @dataclass(eq=False)

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Set
 from dataclasses import replace
 
+from autodiff_fix.execution import limits
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.values import (
     Bound,
@@ -73,7 +74,9 @@ def _decorated(machine: Machine, node: Definition, plain: Function) -> Value:
             plain.binding = _BINDINGS[last_name(decorator)]
             continue
         # The result is kept for all runs, so it must not depend on what this one has spent.
-        budget, machine.budget = machine.budget, Budget()
+        is_cold = not machine.is_relevant(plain.site)
+        own = Budget(limits.STEPS_PER_DECORATOR) if is_cold else Budget()
+        budget, machine.budget = machine.budget, own
         applied = expressions.evaluate(machine, decorator)
         wrapped = calls.call(machine, applied, Call(machine.site(decorator), [result]))
         budget.steps += machine.budget.steps

@@ -13,7 +13,7 @@ from autodiff_fix.execution.events import Differentiation
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import NONE, Class
 from autodiff_fix.index.project_index import ProjectIndex
-from autodiff_fix.index.vocabulary import is_suspect
+from autodiff_fix.index.vocabulary import suspects_in
 from autodiff_fix.interpreter import definitions, names
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import PRESUME_TRAINING
@@ -23,11 +23,11 @@ from autodiff_fix.sources.sites import File, Site
 
 def presume_training(machine: Machine, file: File, real: list[Execution]) -> list[Execution]:
     """Of each suspect class or function that no whole program, and no training step, has used."""
+    named = set(suspects_in(file.source.text, machine.vocabulary.suspects))
     suspects = {
-        node: own
+        node: _entry_points(machine, node)
         for node in file.tree.body
-        if isinstance(node, ast.ClassDef | ast.FunctionDef)
-        and (own := _suspect_methods(machine, file, node)) is not None
+        if isinstance(node, ast.ClassDef | ast.FunctionDef) and node.name in named
     }
     if not suspects:
         return []
@@ -43,18 +43,11 @@ def presume_training(machine: Machine, file: File, real: list[Execution]) -> lis
     ]
 
 
-def _suspect_methods(
-    machine: Machine, file: File, node: ast.ClassDef | ast.FunctionDef
-) -> list[Definition] | None:
-    """Those whose use would show that it needs no presumption. `None` if it is not suspect."""
-    suspects = machine.vocabulary.suspects
-    if isinstance(node, ast.FunctionDef):
-        suspects = tuple(each for each in suspects if re.fullmatch(each.method, node.name))
-    if not suspects or not is_suspect(file.lines_of(node), suspects):
-        return None
+def _entry_points(machine: Machine, node: ast.ClassDef | ast.FunctionDef) -> list[Definition]:
+    """The functions whose use would show that it needs no presumption."""
     if isinstance(node, ast.FunctionDef):
         return [node]
-    methods = "|".join({each.method for each in suspects})
+    methods = "|".join({each.method for each in machine.vocabulary.suspects})
     own = [e for e in node.body if isinstance(e, Definition) and re.fullmatch(methods, e.name)]
     return [each for each in own if each.name != "__init__"] or own
 

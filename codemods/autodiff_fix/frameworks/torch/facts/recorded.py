@@ -32,6 +32,8 @@ _KEEP_THE_GRAPH = words(f"""
 """)
 _TO_WHOLE_NUMBERS = re.compile(r"\b(?:u?int\d*|long|bool|short)\b|dtype\b(?!=torch\.float)")
 _SWITCHES = re.compile(r"no_grad|inference_mode|set_grad_enabled|requires_grad|detach_\(")
+# A pattern that starts with plain text is far quicker to search for, so it is tried first.
+_ANY_SWITCH = re.compile(r"set_grad_enabled\(")
 _SWITCH_FOR_GOOD = re.compile(r"(?m)^\s*[\w.]*set_grad_enabled\(")
 _HARMLESS_BLOCKS = words("autocast enable_grad open tqdm trange record_function")
 
@@ -61,7 +63,7 @@ def has_graph_at(facts: Facts, run: Execution, value: Node, user: HeapObject) ->
 
 def has_global_switch(facts: Facts) -> bool:
     """`set_grad_enabled` as a statement holds until any code, seen or not, calls it again."""
-    return bool(count_in_files(facts, _SWITCH_FOR_GOOD))
+    return bool(count_in_files(facts, _ANY_SWITCH) and count_in_files(facts, _SWITCH_FOR_GOOD))
 
 
 def is_always_given(facts: Facts, user: Node, parent: Node, guard: int) -> bool:
