@@ -1548,7 +1548,7 @@ ON_KERAS = {
                 def run(x):
                     for _ in tf.range(1000): x = net(x)
                     return x
-                return run(x)
+                return run(x).numpy()
         """,
         "for _ in tf.range(1000): ",
         "",

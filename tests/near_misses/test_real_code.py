@@ -859,6 +859,21 @@ def train(depth, batches):
         "optimizer.step()",
         "pass",
     ),
+    "an unknown model's method gives a loss, and no accuracy": (
+        "graph-accumulation",
+        """
+        def fit(classifier, optimizer, batches):
+            seen = []
+            for x in batches:
+                optimizer.zero_grad()
+                scores = classifier(x)
+                scores.mean().backward()
+                optimizer.step()
+                seen.append(classifier.get_margin(scores))
+        """,
+        "get_margin",
+        "get_accuracy",
+    ),
 }
 STEP = "    opt.zero_grad()\n    loss.backward()\n    opt.step()\n"
 LOOP = "for x in batches:\n"
@@ -1208,6 +1223,14 @@ IN_A_LOOP = {
         "    net(x).sum().backward()\n    opt.step()\n    loss.backward()\n",
         "    opt.step()\n    loss.backward()\n",
         "    loss.backward()\n    opt.step()\n",
+    ),
+    "a total keeps graphs that are retained for a second loss": (
+        "graph-accumulation",
+        f"total = 0\n{LOOP}    y = net(x)\n    first, second = y.exp().mean(), y.sqrt().mean()\n"
+        "    opt.zero_grad()\n    first.backward(retain_graph=True)\n    second.backward()\n"
+        "    opt.step()\n    total += first\n",
+        "+= first",
+        "+= first.item()",
     ),
 }
 

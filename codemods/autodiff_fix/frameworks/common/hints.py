@@ -29,6 +29,7 @@ _LOOK_UPS = words("get pop setdefault jvp")
 _PREPARES = words("""
     init initial initialize zero zeros empty reset device prepare tokenize tokenizer
 """)
+_METRICS = words("accuracy auc")
 _BACKWARD_HELPERS = words("accelerator fabric engine strategy scaler")
 
 
@@ -117,6 +118,8 @@ def suggests_adjusting(name: str) -> bool:
 def suggests_housekeeping(method: str) -> bool:
     """Whether a model's method, such as `register_forward_hook`, is plainly no forward call."""
     if _suggests(_PREPARES, method) and not _suggests(_NETWORK, method):
+        return True
+    if _suggests(_METRICS, method) and not suggests_loss(method):
         return True
     return method in _LOOK_UPS or method.startswith(
         ("register_", "add_", "remove_", "load_", "save_", "set_", "named_")

@@ -80,9 +80,11 @@ def traced_for_one_call(facts: Facts) -> Iterator[Trace]:
     for run in (each for each in facts.runs if each.is_open and len(each.traces) == 1):
         trace, frame = run.traces[0], run.traces[0].caller.frame
         function = function_in(trace.traced)
-        if function is None or frame is not trace.traced.context.frame or frame.depth != 1:
+        if function is None or frame is not trace.traced.context.frame or not frame.function:
             continue
-        is_returned = isinstance(trace.site.parent.node, ast.Return)
+        if frame.depth > 1 + len(getattr(frame.function.node, "decorator_list", ())):
+            continue  # Its caller is in sight, and shows whether it is repeated.
+        is_returned = isinstance(trace.site.statement.node, ast.Return)
         is_only_use = len(function.site.scope.names(function.name)) == 1
         is_given = any(getattr(each, "op", "") == Op.ARGUMENT for each in trace.arguments)
         # A whole loop in one graph, or a compiled one, may be worth a trace of its own.

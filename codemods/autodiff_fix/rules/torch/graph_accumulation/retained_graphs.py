@@ -12,7 +12,7 @@ from functools import reduce
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Loop, loop_between
 from autodiff_fix.execution.events import Access, Append, Escape, Write
-from autodiff_fix.execution.facts import Facts, derived_for
+from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import (
     is_uncut,
     leading_to,
@@ -23,6 +23,7 @@ from autodiff_fix.execution.values import NONE, Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
 from autodiff_fix.frameworks.torch.events import Backward, Eval, Step
+from autodiff_fix.frameworks.torch.facts.conflicts import conflicts_in
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
@@ -152,7 +153,9 @@ def _retained_by(
     passes = [each.event for node in saved for each in through.get(node, ())]
     # A graph that a later pass needs is alive anyway, and one that is spent is of use to nobody.
     if not saved or any(
-        each.context.iteration_of(loop) != now or not _is_last_use(facts, each) for each in passes
+        each.context.iteration_of(loop) != now
+        or not (_is_last_use(facts, each) or each in _kept_for_same_round(facts))
+        for each in passes
     ):
         return None
     # A derivative that is given a graph is one more operation, as in a Laplacian.
@@ -162,6 +165,7 @@ def _retained_by(
     ):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
+    is_spent &= all(_is_last_use(facts, each) for each in passes)
     if not is_spent and _may_be_used_unseen(facts, run, earlier, store, saved):
         return None
     is_recorded = any(has_graph_at(facts, run, each, store) for each in nodes_in(store.value))
@@ -183,6 +187,12 @@ def _is_last_use(facts: Facts, event: Backward) -> bool:
     if event.retains is False:
         return True
     return any(e.site == event.retain_argument and not e.conflicts for e in avoidable_flags(facts))
+
+
+@derived
+def _kept_for_same_round(facts: Facts) -> set[Backward]:
+    """A second pass in sight explains their flag, as a generator's does a discriminator's."""
+    return {each.first.event for each in conflicts_in(facts) if each.certain and not each.loop}
 
 
 def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:
