@@ -30,3 +30,9 @@ def rules_in(code):
     result = autodiff_fix.check_code(code)
     assert not result.errors
     return [each.rule for each in result.findings]
+
+
+def assert_only_reported_when_changed(code, old, new, rule):
+    assert code.count(old) == 1
+    assert rules_in(code) == []
+    assert rule in rules_in(code.replace(old, new))

@@ -132,7 +132,10 @@ class Imports:
             for directory in self._search_path(start):
                 if found := self._descend(directory, parts):
                     return found
-        return None
+        # A folder of scripts may have a needless `__init__.py`. A single name proves too little.
+        folders = (each for each in home.parents if each.is_relative_to(self._root))
+        inside = (self._descend(self._directory(str(each)), parts) for each in folders)
+        return next(filter(None, inside), None) if len(parts) > 1 else None
 
     def child(self, package: Path, name: str) -> Path | None:
         spelled = str(package)
@@ -176,7 +179,7 @@ class Imports:
             # A script may also be run from any directory above it, or with the project installed.
             above = [each for each in top.parents if each.is_relative_to(self._root)]
             packages = [] if top == start else [start]
-            places = (top, *packages, *above, self._root / "src")
+            places = (top, *packages, *above, self._root, self._root / "src")
             self._search_paths[start] = tuple(self._directory(str(each)) for each in places)
         return self._search_paths[start]
 

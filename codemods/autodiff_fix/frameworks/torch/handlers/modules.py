@@ -163,6 +163,17 @@ def _unwrapped(machine: Machine, model: Model, name: str, site: Site) -> Value |
     return model if _is_module(model) else None
 
 
+@overlay.write(Instance, "parameters", "modules", "children")
+def _keep_method(
+    machine: Machine, model: Instance, name: str, value: Value, site: Site
+) -> Value | None:
+    """A submodule is kept apart from the attributes, so the method of its name comes first."""
+    if model.framework != TORCH or not isinstance(value, Layer):
+        return None
+    reflection.add_unnamed(machine, model, value, site)
+    return NONE
+
+
 @overlay.write(Layer, "weight")
 def _replace_weight(machine: Machine, layer: Layer, name: str, value: Value, site: Site) -> None:
     """With a parameter that requires no gradient, as for pretrained embeddings."""

@@ -84,12 +84,20 @@ def _numbers_added(facts: Facts, this: Pass) -> Iterator[Node]:
         return node in fed or isinstance(node, Tensor) or weights.is_live(node)
 
     for number in numbers.intersection(terms(this.roots, varies)):
-        source = number.parents[0][1]
+        source = _before_conversion(number)
         parts = upstream([source], lambda node: is_linear(node, varies))
         has_graph = is_uncut(source.origin) and not weights.is_data(source)
         is_untrained = through.keys().isdisjoint(each.origin for each in parts if varies(each))
         if has_graph and is_untrained and not may_be_baseline(facts, this, number):
             yield number
+
+
+def _before_conversion(number: Node) -> Node:
+    """The `loss` of `loss.detach().cpu().item()`."""
+    source = number.parents[0][1]
+    while source.origin.cut is Cut.DETACH and source.origin.site.is_inside(number.site):
+        source = source.origin.parents[0][1]
+    return source
 
 
 def _is_loss_made_a_number(this: Pass, node: Node) -> bool:

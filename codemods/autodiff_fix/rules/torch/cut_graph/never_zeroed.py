@@ -11,13 +11,12 @@ from itertools import chain
 from autodiff_fix.execution.certainty import expects_error, happen_together
 from autodiff_fix.execution.context import Loop, call_path, loop_between
 from autodiff_fix.execution.events import Escape, Overwrite
-from autodiff_fix.execution.facts import Facts, derived, derived_for
-from autodiff_fix.execution.graph import is_unknown
+from autodiff_fix.execution.facts import Facts, derived_for
+from autodiff_fix.execution.graph import is_unknown, wholes
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import External, HeapObject, Instance, Model, Node, Op
+from autodiff_fix.execution.values import HeapObject, Model, Node, Op
 from autodiff_fix.frameworks.common import hints
-from autodiff_fix.frameworks.common.objects import Layer, Optimizer
-from autodiff_fix.frameworks.common.unseen_code import mentions_nearby
+from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
@@ -27,16 +26,14 @@ from autodiff_fix.frameworks.torch.facts.passes import (
     steps_by_optimizer,
 )
 from autodiff_fix.index.grouping import grouped
-from autodiff_fix.sources.ast_queries import last_name
-from autodiff_fix.sources.sites import Site
-
-_ZEROES = re.compile(r"(?:zero|clear|reset)\w*grad|grad\w*(?:zero|clear|reset)|\.grad\s*=[^=]")
-_COMMENT_LINE = re.compile(r"(?m)^\s*#.*")
-_FINDS_NAN = re.compile(r"isnan|isinf|isfinite|\.grad != \w+\.grad")
-# What is given an optimizer or a model for these purposes leaves its gradients alone.
-_LEAVES_GRADIENTS = re.compile(
-    r"save|checkpoint|clip|norm|lr|rate|scale_loss|accumulate|sync|^backward$"
+from autodiff_fix.rules.torch.cut_graph.unseen_zeroing import (
+    leaves_gradients,
+    may_be_zeroed_unseen,
+    stepped_by,
 )
+from autodiff_fix.sources.ast_queries import last_name
+
+_FINDS_NAN = re.compile(r"isnan|isinf|isfinite|\.grad != \w+\.grad")
 
 
 @dataclass(frozen=True)
@@ -63,13 +60,9 @@ def never_zeroed_in(facts: Facts) -> Iterator[NeverZeroed]:
             loop = loop_between(last, step) if last else None
             if last and loop and (subject, step.site.scope) not in reported:
                 fault = _between(facts, run, last, step, loop)
-                if fault and not _may_be_zeroed_unseen(facts, run, last, fault):
+                if fault and not may_be_zeroed_unseen(facts, run, last, step, loop):
                     reported.add((subject, step.site.scope))
                     yield fault
-
-
-def stepped_by(step: Step | Overwrite) -> HeapObject:
-    return step.optimizer if isinstance(step, Step) else step.subject
 
 
 def _applies_gradients(facts: Facts, run: Execution, update: Overwrite) -> bool:
@@ -95,7 +88,7 @@ def _is_of_no_model(facts: Facts, run: Execution, subject: HeapObject) -> bool:
     statements = (
         e for e in run.holding(Escape, subject) if isinstance(e.site.parent.node, ast.Expr)
     )
-    if not all(_is_harmless(each.callee) for each in statements):
+    if not all(leaves_gradients(each.callee) for each in statements):
         return False
     others = (each.subject for each in run.all(Zero))
     return subject not in given_to_optimizers(facts) and all(
@@ -165,7 +158,7 @@ def _other_optimizers(
 ) -> set[HeapObject]:
     """Those that the loop steps too, and that are not seen to share weights with this one.
 
-    One that is out of sight must step on another pass, or it may be a wrapper or an average.
+    One that is out of sight may be a wrapper or an average, unless it steps on a further pass.
     """
     weights, steps = weights_of(facts), run.during(Step, loop)
 
@@ -173,14 +166,20 @@ def _other_optimizers(
         event = run.last_before(Backward, step.time)
         return event and call_path(event)
 
-    own = {last_pass(each) for each in steps if each.optimizer is subject}
+    def takes_a_further_pass(step: Step) -> bool:
+        alike = (e for e in own if e.context.iterations == step.context.iterations)
+        is_instead = [not facts.conditions.compatible(e.guard, step.guard) for e in alike]
+        return last_pass(step) not in map(last_pass, own) and not (is_instead and all(is_instead))
+
+    own = [each for each in steps if each.optimizer is subject]
     shared = set(filter(weights.may_have_weights, weights.families.with_weights(subject)))
     return {
         each.optimizer
         for each in steps
         if own
-        and each.optimizer is not subject
-        and (last_pass(each) not in own or all(map(_is_known, (subject, each.optimizer))))
+        and each.optimizer not in wholes(subject)
+        and subject not in wholes(each.optimizer)
+        and (all(map(_is_known, (subject, each.optimizer))) or takes_a_further_pass(each))
         and shared.isdisjoint(weights.families.members(each.optimizer))
     }
 
@@ -252,93 +251,3 @@ def _is_left_out(facts: Facts, run: Execution, owner: HeapObject, zeros: list[Ze
         or not getattr(zero.subject, "exact", True)
         for zero in zeros
     )
-
-
-def _may_be_zeroed_unseen(
-    facts: Facts, run: Execution, last: HeapObject, fault: NeverZeroed
-) -> bool:
-    subject, weights = stepped_by(fault.step), weights_of(facts)
-    skipped = (each.file.lines_of(each.node) for each in set(run.skipped))
-    if any(_ZEROES.search(_COMMENT_LINE.sub("", each)) for each in skipped):
-        return True
-    nodes = run.nodes_between(fault.loop.started, fault.loop.ended + 1)
-    names = {last_name(e.site.node) for e in nodes if e.op == Op.CALL and not _is_foreign(facts, e)}
-    if any(_ZEROES.search(e.callee) for e in run.during(Escape, fault.loop)):
-        return True
-    if isinstance(subject, Node) and isinstance(fault.step, Step):
-        # A wrapper that was made out of sight may zero the gradients in its own `step`.
-        if _wraps_an_optimizer(subject):
-            return True
-        names.add("step")
-    if any(_ZEROES.search(name) for name in names) or not names.isdisjoint(_zeroing(facts)):
-        return True
-    related = weights.families.members(subject) | weights.guessed.get(subject, set())
-    for given in related:
-        for escape in between(run.holding(Escape, given), last.time, fault.step.time):
-            # The project's own code was searched above, and a library leaves a model's gradients.
-            is_optimizer = given is subject and isinstance(fault.step, Step)
-            is_unknown_code = is_optimizer or _is_undefined_statement(facts, escape.site)
-            is_searched = escape.site in facts.blind_spots
-            if is_unknown_code and not (is_searched or _is_harmless(escape.callee)):
-                return True
-    return fault.loop.is_presumed and _may_be_zeroed_by_caller(facts, run, fault.loop)
-
-
-def _is_foreign(facts: Facts, call: Node) -> bool:
-    """Whether it is another package's function, or a method of what one has returned."""
-    for callee in facts.callees(call.site):
-        receiver = getattr(callee, "receiver", None)
-        makers = facts.callees(receiver.origin.site) if isinstance(receiver, Node) else [callee]
-        if not makers or not all(isinstance(each, External | Layer) for each in makers):
-            return False
-    return True
-
-
-def _is_undefined_statement(facts: Facts, call: Site) -> bool:
-    """As in a fragment, whose helpers were not pasted with it."""
-    callees = (getattr(each, "receiver", each) for each in facts.callees(call))
-    is_undefined = any(isinstance(e, Node) and e.origin.op == Op.UNDEFINED for e in callees)
-    return is_undefined and isinstance(call.parent.node, ast.Expr)
-
-
-def _is_harmless(callee: str) -> bool:
-    return hints.suggests_logging(callee) or bool(_LEAVES_GRADIENTS.search(callee.lower()))
-
-
-def _wraps_an_optimizer(made: Node) -> bool:
-    """What calls itself an optimizer is taken to step as PyTorch's own do."""
-    if last_name(made.site.node).endswith("Optimizer"):
-        return False
-    given = (each for each in getattr(made.site.node, "args", ()) if made.op == Op.CALL)
-    names = (name for name in map(last_name, given) if "param" not in name)
-    return any(map(hints.suggests_optimizer, names))
-
-
-@derived
-def _zeroing(facts: Facts) -> dict[str, list[Site]]:
-    """The functions of the project that zero gradients, by name."""
-    scopes = {each.scope for each in mentions_nearby(facts, ("zero_grad",))}
-    return grouped(scopes, lambda scope: [getattr(scope.node, "name", "")])
-
-
-def _may_be_zeroed_by_caller(facts: Facts, run: Execution, loop: Loop) -> bool:
-    """Whether other code that zeroes calls this step, or is a method that does nothing but zero."""
-    entered = {frame.function.node for frame in run.frames if frame.function}
-    receiver = run.frames[0].receiver
-    classes = [cls.node for cls in receiver.of.lineage] if isinstance(receiver, Instance) else []
-    methods = (each for cls in classes for each in cls.body if each not in entered)
-    if any(_ZEROES.search(getattr(each, "name", "")) for each in methods):
-        return True
-    # A method `step` that takes a batch is not what `optimizer.step()` calls.
-    signature = getattr(loop.site.node, "args", None)
-    required = (
-        len(signature.args) - len(signature.defaults) if isinstance(signature, ast.arguments) else 0
-    )
-    takes_data = required > 1
-    called = re.compile(rf"(?<!def )\b{getattr(loop.site.node, 'name', '')}\({'[^)]' * takes_data}")
-    for scope in (e for some in _zeroing(facts).values() for e in some if e.node not in entered):
-        is_top = isinstance(scope.node, ast.Module)
-        text = scope.file.source.text if is_top else scope.file.lines_of(scope.node)
-        if called.search(text) or (scope.parent.node in classes and ".step(" not in text):
-            return True
-    return False

@@ -23,9 +23,9 @@ from autodiff_fix.rules.records import Declined
 from autodiff_fix.rules.shared.naming import path_to
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import (
     NeverZeroed,
-    stepped_by,
     zeros_by_optimizer,
 )
+from autodiff_fix.rules.torch.cut_graph.unseen_zeroing import stepped_by
 from autodiff_fix.sources.ast_queries import argument, last_name
 from autodiff_fix.sources.sites import Site
 

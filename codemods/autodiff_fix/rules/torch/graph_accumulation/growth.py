@@ -63,7 +63,10 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         is_replaced = any(not any(map(is_live, nodes_in(each.value))) for each in writes)
         return not (getattr(store.owner, "bounded", False) or is_emptied or is_replaced)
     summed = upstream(values, lambda node: is_joined_or_added(node, is_live))
-    return not set(nodes_in(earlier.value)).isdisjoint(summed)
+    # The best loss so far is the earlier value or a new one, and never both.
+    combined = (each for each in summed if each.op not in (Op.USE, Op.MERGE))
+    parts = upstream(combined, lambda node: is_joined_or_added(node, is_live))
+    return not set(nodes_in(earlier.value)).isdisjoint(parts)
 
 
 def is_joined_or_added(node: Node, varies: Callable[[Node], bool]) -> bool:

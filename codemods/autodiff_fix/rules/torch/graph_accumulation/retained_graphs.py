@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,27 +10,29 @@ from functools import reduce
 
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Loop, loop_between
-from autodiff_fix.execution.events import Access, Append, Escape, Write
-from autodiff_fix.execution.facts import Facts, derived, derived_for
+from autodiff_fix.execution.events import Access, Append, Write
+from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import (
     is_uncut,
     leading_to,
     upstream,
 )
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import NONE, Cut, Node, Op, nodes_in
-from autodiff_fix.frameworks.common import hints
+from autodiff_fix.execution.values import Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks.common.unseen_code import may_be_reset_between
-from autodiff_fix.frameworks.torch.events import Backward, Eval, Step
+from autodiff_fix.frameworks.torch.events import Backward, Eval
 from autodiff_fix.frameworks.torch.facts.conflicts import conflicts_in
 from autodiff_fix.frameworks.torch.facts.detach_points import can_detach, not_reached
-from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.losses import roots_of_passes, shown_to_have_graphs
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
-from autodiff_fix.rules.torch.graph_accumulation.growth import grows, is_joined_or_added
+from autodiff_fix.rules.torch.graph_accumulation.growth import grows
+from autodiff_fix.rules.torch.graph_accumulation.unseen_uses import (
+    may_be_used_unseen,
+    may_serve_unseen_pass,
+)
 from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags
 from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
@@ -92,22 +93,12 @@ def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
             earlier = previous.get(store)
             if earlier and (retained := _retained_by(facts, run, earlier, store)):
                 found.append(retained)
-        if found and not any(_may_serve_unseen_pass(facts, *each) for each in stores):
+        if found and not any(may_serve_unseen_pass(facts, *each) for each in stores):
             cuts = [site for each in found for site in each.cuts or ()]
             is_whole = not is_needed and all(each.cuts for each in found)
             yield RetainedGraphs(
                 found[0].store, found[0].loop, list(dict.fromkeys(cuts)) if is_whole else None
             )
-
-
-def _may_serve_unseen_pass(facts: Facts, run: Execution, store: Access) -> bool:
-    """One call of a helper may only log its total, while another hands it on with its graph."""
-    handed_on = _behind_escapes(facts, run).intersection(nodes_in(store.value))
-    is_live, through = weights_of(facts).is_live, passes_through(facts)
-    added = upstream(handed_on, lambda node: is_joined_or_added(node, is_live))
-    parts = [each for each in added if is_live(each) and not is_joined_or_added(each, is_live)]
-    passes = (each for node in parts for each in through.get(node, ()))
-    return bool(parts) and not any(each.event.retains is False for each in passes)
 
 
 def _is_needed_once(facts: Facts, stores: list[tuple[Execution, Access]]) -> bool:
@@ -166,7 +157,7 @@ def _retained_by(
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
     is_spent &= all(_is_last_use(facts, each) for each in passes)
-    if not is_spent and _may_be_used_unseen(facts, run, earlier, store, saved):
+    if not is_spent and may_be_used_unseen(facts, run, earlier, store, saved):
         return None
     is_recorded = any(has_graph_at(facts, run, each, store) for each in nodes_in(store.value))
     if not (run.all(Backward) or is_recorded) or may_be_reset_between(facts, (run, loop)):
@@ -249,55 +240,6 @@ def _leads_to_spent_graph(
     spent = set(filter(is_spent, saved))
     values = filter(weights_of(facts).is_live, nodes_in(store.value))
     return leading_to(behind, spent.__contains__).issuperset(values)
-
-
-def _may_be_used_unseen(
-    facts: Facts, run: Execution, earlier: Access, store: Access, saved: list[Node]
-) -> bool:
-    is_handed_on = not _behind_escapes(facts, run).isdisjoint(nodes_in(store.value))
-    is_training = bool(run.between(Step, earlier.time, store.time))
-    is_offered = run.is_open and (not is_training or _outlives_run(facts, run, store))
-    is_for_caller = is_offered and not _is_outdated(facts, run, earlier, saved)
-    return is_for_caller or has_unseen_pass(facts, run) or is_handed_on
-
-
-def _outlives_run(facts: Facts, run: Execution, store: Access) -> bool:
-    """False for a function's own variable, of which nothing is returned or kept with its graph."""
-    if not (isinstance(store, Write) and _is_local(store)):
-        return True
-    scope = store.site.scope
-    is_captured = any(each.scope != scope for each in scope.names(store.name))
-    writes = run.at(Write, store.owner, store.name)
-    alike = (node for each in writes for node in nodes_in(each.value))
-    return is_captured or not _behind_what_is_kept(facts, run).isdisjoint(alike)
-
-
-def _is_local(store: Access) -> bool:
-    return store.owner is store.context.frame.scope and store.context.frame.function is not None
-
-
-@derived_for
-def _behind_what_is_kept(facts: Facts, run: Execution) -> set[Node]:
-    stores = (each for each in (*run.all(Write), *run.all(Append)) if not _is_local(each))
-    values = [run.result or NONE, *(each.value for each in stores)]
-    return set(upstream((node for each in values for node in nodes_in(each)), is_uncut))
-
-
-def _is_outdated(facts: Facts, run: Execution, store: Access, saved: list[Node]) -> bool:
-    """Later iterations of a loop in sight step its weights, so no caller can go back through it."""
-    weights = weights_of(facts)
-    owners = {owner for node in saved if (owner := weights.owner_of(node))}
-    optimizers = {each for owner in owners for each in weights.optimizers_of(owner)}
-    later = (e for e in run.between(Step, store.time, math.inf) if e.optimizer in optimizers)
-    return any((loop := loop_between(store, e)) and not loop.is_presumed for e in later)
-
-
-@derived_for
-def _behind_escapes(facts: Facts, run: Execution) -> set[Node]:
-    escapes = (each for each in run.all(Escape) if not hints.suggests_logging(each.callee))
-    return set(
-        upstream((n for each in escapes for v in each.values for n in nodes_in(v)), is_uncut)
-    )
 
 
 def _cuts(facts: Facts, store: Access, loop: Loop) -> list[Site] | None:

@@ -1,10 +1,10 @@
-"""Correct code that looks like a fault. Each row has a change that makes it one."""
+"""Correct PyTorch code that looks like a fault. Each row's change makes it one."""
 
 import textwrap
 
 import pytest
 
-from near_misses.twins import rules_in
+from near_misses.twins import assert_only_reported_when_changed
 
 TORCH = """\
 import torch
@@ -15,10 +15,6 @@ def step(loss):
     opt.zero_grad()
     loss.backward()
     opt.step()
-"""
-KERAS = """\
-import keras, tensorflow as tf
-net, opt = keras.Sequential([keras.layers.Dense(1)]), keras.optimizers.SGD()
 """
 STACK = """
 class Stack(nn.Module):
@@ -1216,367 +1212,71 @@ ON_TORCH = {
         "self(batch)",
         "inplace-op",
     ),
-}
-ON_KERAS = {
-    "a model notes the names of its inputs": (
+    "the best loss so far is one loss": (
         """
-        class Noting(keras.Model):
+        def better(loss, best):
+            if loss < best:
+                best = loss
+            return best
+        best = float("inf")
+        for x in batches:
+            loss = net(x).sum()
+            step(loss)
+            best = better(loss, best)
+        """,
+        "best = loss",
+        "best = best + loss",
+        "graph-accumulation",
+    ),
+    "a wrapper zeroes the optimizer that is stepped": (
+        """
+        def train(model, optimizer_regime, scaler, half):
+            for x in batches:
+                optimizer_regime.zero_grad()
+                if half:
+                    scaler.scale(model(x).sum()).backward()
+                    scaler.step(optimizer_regime.optimizer)
+                else:
+                    model(x).sum().backward()
+                    optimizer_regime.step()
+        """,
+        "optimizer_regime.zero_grad()",
+        "pass",
+        "cut-graph",
+    ),
+    "a setting picks an optimizer or its wrapper": (
+        """
+        def train(model, optimizer, outer_optimizer, looks_ahead):
+            for x in batches:
+                outer_optimizer.zero_grad()
+                if looks_ahead:
+                    model(x).mean().backward()
+                    outer_optimizer.step()
+                else:
+                    model(x).sum().backward()
+                    optimizer.step()
+        """,
+        "outer_optimizer.zero_grad()",
+        "pass",
+        "cut-graph",
+    ),
+    "a submodule does not hide the method of its name": (
+        """
+        class Scale(nn.Module):
             def __init__(self):
                 super().__init__()
-                self.seen = set()
-            def call(self, inputs):
-                self.seen |= set(inputs.keys())
-                return net(inputs["x"])
-        model = Noting()
-        model.compile(loss="mse")
-        model.fit(data)
-        print(model.seen)
+                self.weight = nn.Parameter(torch.ones(2))
+                self.parameters = nn.ParameterList([self.weight])
+        model = Scale()
+        torch.optim.Adam(model.parameters())
         """,
-        "set(inputs.keys())",
-        "{net(inputs['x'])}",
-        "leaked-tensor",
+        "model.parameters()",
+        "[model.weight * 2]",
+        "lost-leaf",
     ),
-    "each stage hands the model the same list": (
-        """
-        class Data:
-            names, loaded = None, None
-            def set_up(self):
-                if not self.loaded:
-                    self.names, self.loaded = ["u"], load()
-        class Solver:
-            @tf.function
-            def errors(self, x):
-                return {name: net(x) for name in self.names}
-        data, solver = Data(), Solver()
-        for stage in ("fit", "validate"):
-            data.set_up()
-            solver.names = data.names
-            solver.errors(x)
-        """,
-        "= data.names",
-        "= [stage]",
-        "frozen-attribute",
-    ),
-    "variables are made in the first round of a graph's loop": (
-        """
-        totals = []
-        @tf.function
-        def step(x):
-            for _ in tf.range(3):
-                with tf.GradientTape() as tape:
-                    loss = tf.reduce_mean(net(x))
-                slopes = tape.gradient(loss, net.trainable_variables)
-                if not totals:
-                    totals.extend([tf.Variable(e * 0) if e is not None else e for e in slopes])
-            return [tf.identity(each) for each in totals]
-        step(x)
-        """,
-        "tf.Variable(e * 0)",
-        "tf.square(e)",
-        "leaked-tensor",
-    ),
-    "a helper makes variables only under a flag": (
-        """
-        class Coder:
-            def __init__(self, stores):
-                self.stores = bool(stores)
-                if self.stores:
-                    self.table = tf.Variable(1.0)
-        @tf.function
-        def encode(x):
-            Coder(False)
-            return x
-        encode(x)
-        """,
-        "Coder(False)",
-        "Coder(True)",
-        "variable-in-function",
-    ),
-    "a traced step sets the flag that it needs": (
-        """
-        @tf.function
-        def step(x):
-            net.trainable = True
-            with tf.GradientTape() as tape:
-                loss = tf.reduce_mean(net(x))
-            return tape.gradient(loss, net.trainable_variables)
-        for x in batches:
-            step(x)
-            net.trainable = False
-        """,
-        "net.trainable = True",
-        "pass",
-        "frozen-attribute",
-    ),
-    "another kind of model predicts": (
-        """
-        def slope(model: GaussianProcess, x):
-            with tf.GradientTape() as tape:
-                tape.watch(x)
-                y = model.predict(x)
-            return tape.gradient(y, x)
-        """,
-        "GaussianProcess",
-        "keras.Model",
-        "tape-scope",
-    ),
-    "MSE is a function": (
-        """
-        other = keras.Sequential([keras.layers.Dense(1)])
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(keras.losses.MSE(y, net(x))) + tf.reduce_mean(other(x))
-        slopes = tape.gradient(loss, net.trainable_variables)
-        opt.apply_gradients(zip(slopes, net.trainable_variables))
-        """,
-        "net(x)",
-        "other(x)",
-        "tape-scope",
-    ),
-    "the model gives its own loss": (
-        """
-        with tf.GradientTape() as tape:
-            scores = net(x)
-            mean_loss = tf.reduce_mean(scores)
-        slopes = tape.gradient(scores, net.trainable_variables)
-        opt.apply_gradients(zip(slopes, net.trainable_variables))
-        """,
-        "reduce_mean(scores)",
-        "reduce_mean(tf.square(scores - y))",
-        "tape-scope",
-    ),
-    "a layer's class only wires other layers": (
-        """
-        class Block(keras.layers.Layer):
-            def call(self, x):
-                return keras.layers.Dense(2)(x)
-        def build(inputs):
-            return keras.Model(inputs, Block().call(inputs))
-        """,
-        "Block().call(inputs)",
-        "Block()(inputs)",
-        "variable-in-function",
-    ),
-    "layers and metrics are made on demand, once": (
-        """
-        import collections
-        means = collections.defaultdict(keras.metrics.Mean)
-        class Head(tf.Module):
-            def layer(self, name):
-                if not hasattr(self, "made"):
-                    self.made = {}
-                if name not in self.made:
-                    self.made[name] = keras.layers.Dense(2)
-                return self.made[name]
-        head = Head()
-        @tf.function
-        def apply(x, noisy):
-            for number in range(depth):
-                x = head.layer(f"hidden {number}")(x)
-            means["out"].update_state(head.layer("out")(x))
-        for x, noisy in batches:
-            apply(x, noisy > 0)
-        """,
-        "if name not in self.made:\n            ",
-        "",
-        "variable-in-function",
-    ),
-    "another model gets tensors for weights": (
-        """
-        other = keras.layers.Dense(1)
-        with tf.GradientTape() as tape:
-            other.kernel = adapted_kernel
-            loss = tf.reduce_mean(other(x))
-        slopes = tape.gradient(loss, net.trainable_variables)
-        opt.apply_gradients(zip(slopes, net.trainable_variables))
-        """,
-        "other.kernel = adapted_kernel",
-        "pass",
-        "tape-scope",
-    ),
-    "a dataset maps a new function": (
-        """
-        def scaler():
-            return tf.function(lambda x: x * tf.random.uniform([]))
-        for part in parts:
-            tf.data.Dataset.range(4).map(scaler())
-        """,
-        "tf.data.Dataset.range(4).map(scaler())",
-        "scaler()(part)",
-        "retracing",
-    ),
-    "a drawn seed ties two operations together": (
-        """
-        import random
-        @tf.function
-        def flip(image, mask):
-            seed = random.randint(0, 99)
-            return [tf.image.random_flip_left_right(each, seed) for each in (image, mask)]
-        """,
-        "tf.image.random_flip_left_right(each, seed)",
-        "tf.image.stateless_random_flip_left_right(each, (seed, 0))",
-        "frozen-random",
-    ),
-    "the mode is asked for twice": (
-        """
-        from tensorflow.python.eager import context
-        for size in sizes:
-            if context.executing_eagerly():
-                x = tf.Variable(tf.ones(size))
-                with tf.GradientTape() as tape:
-                    y = shuffle(x)
-            else:
-                x = tf.ones(size)
-                y = shuffle(x)
-            if context.executing_eagerly():
-                print(tape.gradient(y, x))
-        """,
-        "tape.gradient(y,",
-        "tape.gradient(y * 2,",
-        "tape-scope",
-    ),
-    "a weight starts from the first batch": (
-        """
-        scale = tf.Variable(0.0)
-        with tf.GradientTape() as tape:
-            y = net(x)
-            if is_first:
-                scale.assign(tf.reduce_mean(y))
-            loss = tf.reduce_mean(y) + tf.reduce_sum(scale)
-        tape.gradient(loss, net.trainable_variables)
-        """,
-        "if is_first:\n        ",
-        "",
-        "tape-scope",
-    ),
-    "a cache is filled before the trace": (
-        """
-        cache = {}
-        def scale(kind):
-            key = "scale of {}".format(kind)
-            if cache.get(key) is None:
-                cache[key] = tf.ones(2) * 2
-            return cache[key]
-        scale(kind)
-        @tf.function
-        def apply(x):
-            return x * scale(kind)
-        apply(x)
-        print(cache[name] + 1)
-        """,
-        "\nscale(kind)\n",
-        "\n",
-        "leaked-tensor",
-    ),
-    "another method trains the weight that build has copied": (
-        """
-        class Anchored(keras.layers.Layer):
-            def build(self, shape):
-                self.w = self.add_weight(shape=(2,))
-                self.first = tf.identity(self.w)
-            def penalty(self):
-                return tf.reduce_sum(self.w)
-            def call(self, x):
-                return x * self.first
-        """,
-        "tf.reduce_sum(self.w)",
-        "0",
-        "tape-scope",
-    ),
-    "a tangent is looked up after the block": (
-        """
-        x = tf.Variable(1.0)
-        with tf.GradientTape() as tape:
-            with tf.autodiff.ForwardAccumulator(x, tf.constant(1.0)) as forward:
-                y = x * x * x
-        tape.gradient(forward.jvp(y), x)
-        """,
-        "forward.jvp(y)",
-        "tf.square(y)",
-        "tape-scope",
-    ),
-    **{
-        f"a layer counts {name}": (
-            f"""
-            class Warming(keras.layers.Layer):
-                def __init__(self):
-                    super().__init__()
-                    self.calls = 0
-                def call(self, x):
-                    self.calls += 1
-                    return {use}
-            """,
-            use,
-            "x * tf.minimum(1.0, self.calls / 100)",
-            "frozen-attribute",
-        )
-        for name, use in {
-            "for a seed": "tf.nn.dropout(x, 0.5, seed=self.calls)",
-            "to tell its first call": "tf.abs(x) if self.calls == 1 else x",
-        }.items()
-    },
-    "a traced method counts in a variable": (
-        """
-        class Learner:
-            def __init__(self):
-                self.steps = tf.Variable(0)
-            @tf.function
-            def step(self, x):
-                if tf.math.mod(self.steps, 100) == 0:
-                    self.sync()
-                self.steps.assign_add(1)
-        """,
-        "tf.Variable(0)\n    @tf.function\n    def step(self, x):\n",
-        "0\n    @tf.function\n    def step(self, x):\n        self.steps += 1\n",
-        "frozen-attribute",
-    ),
-    "a layer that draws with NumPy runs eagerly": (
-        """
-        import numpy as np
-        class Noise(keras.layers.Layer):
-            def call(self, x):
-                return tf.abs(x.numpy()) + np.random.normal()
-        """,
-        "x.numpy()",
-        "x",
-        "frozen-random",
-    ),
-    "a method traces a whole loop for one call": (
-        """
-        class Predictor:
-            def predict(self, x):
-                @tf.function
-                def run(x):
-                    for _ in tf.range(1000): x = net(x)
-                    return x
-                return run(x).numpy()
-        """,
-        "for _ in tf.range(1000): ",
-        "",
-        "retracing",
-    ),
-    "a layer assigns to its moving mean": (
-        """
-        class Centre(keras.layers.Layer):
-            def build(self, shape):
-                self.mean = self.add_weight(shape=(2,), trainable=False)
-            def call(self, x):
-                self.mean.assign(0.9 * self.mean + 0.1 * tf.reduce_mean(x, 0))
-                return x
-        """,
-        "self.mean.assign(",
-        "self.mean = (",
-        "leaked-tensor",
-    ),
-}
-ROWS = {
-    name: (head + textwrap.dedent(code), *change)
-    for head, table in ((TORCH, ON_TORCH), (KERAS, ON_KERAS))
-    for name, (code, *change) in table.items()
 }
 
 
-@pytest.mark.parametrize(("code", "old", "new", "rule"), ROWS.values(), ids=ROWS)
+@pytest.mark.parametrize(("code", "old", "new", "rule"), ON_TORCH.values(), ids=ON_TORCH)
 def test_only_the_changed_code_is_reported(code, old, new, rule):
-    assert code.count(old) == 1
-    assert rules_in(code) == []
-    assert rule in rules_in(code.replace(old, new))
+    assert_only_reported_when_changed(TORCH + textwrap.dedent(code), old, new, rule)

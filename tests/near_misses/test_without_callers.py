@@ -1,0 +1,908 @@
+"""Models, losses and steps that no program in sight calls."""
+
+import textwrap
+
+from command_line import run, save
+from near_misses.pieces import IMPORTS, LOOP, STEP, each_of
+from near_misses.twins import rules_in
+
+
+def module(init, forward):
+    return f"""
+class Block(nn.Module):
+    def __init__(self, depth, device):
+        super().__init__()
+        {init}
+    def forward(self, x):
+        {forward}
+"""
+
+
+RECURRENT = """
+class Learner:
+    def __init__(self):
+        self.cell = nn.GRUCell(2, 2)
+        self.opt = torch.optim.SGD(self.cell.parameters())
+        self.state = None
+    def update(self, x):
+        self.opt.zero_grad()
+        self.state = self.cell(x, self.state)
+        self.state.sum().backward()
+        self.opt.step()
+"""
+ALONE = {
+    "a residual overwrites an activation": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "y = torch.relu(self.a(x))\n        y += x\n        return y",
+        ),
+        "torch.relu(self.a(x))",
+        "self.a(torch.relu(x))",
+    ),
+    "a residual overwrites the activation of one of two inputs": (
+        "inplace-op",
+        module(
+            "self.a, self.depth = nn.Linear(2, 2), depth",
+            "y = self.a(x)\n        if self.depth > 1:\n            y = self.a(y)\n"
+            "        y = torch.relu(y)\n        y += x\n        return y",
+        ),
+        "y += x",
+        "y = y + x",
+    ),
+    "layers in a plain list": (
+        "untracked-parameter",
+        module(
+            "self.all = [nn.Linear(2, 2) for _ in range(depth)]",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "[nn.Linear(2, 2) for _ in range(depth)]",
+        "nn.ModuleList(nn.Linear(2, 2) for _ in range(depth))",
+    ),
+    "a mask overwrites a softmax": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "y = self.a(x).softmax(-1)\n        y.masked_fill_(x > 0, 0)\n        return y",
+        ),
+        "y.masked_fill_(",
+        "y = y.masked_fill(",
+    ),
+    "a residual overwrites the end of a block": (
+        "inplace-op",
+        module(
+            "self.body = nn.Sequential(nn.Linear(2, 2), nn.ReLU())",
+            "y = self.body(x)\n        y += x\n        return y",
+        ),
+        "nn.Linear(2, 2), nn.ReLU()",
+        "nn.ReLU(), nn.Linear(2, 2)",
+    ),
+    "dropout overwrites an activation": (
+        "inplace-op",
+        module(
+            "self.all = nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.Dropout(0.5, inplace=True))",
+            "return self.all(x)",
+        ),
+        "nn.ReLU(), ",
+        "",
+    ),
+    "blocks are appended to a plain list": (
+        "untracked-parameter",
+        module(
+            "self.all = []\n        for _ in range(depth):\n"
+            "            self.all.append(nn.Sequential(nn.Linear(2, 2), nn.Tanh()))",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "[]",
+        "nn.ModuleList()",
+    ),
+    "heads in a plain dict give a dict": (
+        "untracked-parameter",
+        module(
+            "self.heads = {'a': nn.Linear(2, 1), 'b': nn.Linear(2, 1)}",
+            "return {name: head(x) for name, head in self.heads.items()}",
+        ),
+        "{'a': nn.Linear(2, 1), 'b': nn.Linear(2, 1)}",
+        "nn.ModuleDict({'a': nn.Linear(2, 1), 'b': nn.Linear(2, 1)})",
+    ),
+    "a library's layers in a plain list": (
+        "untracked-parameter",
+        "from graphs.nn import Convolution"
+        + module(
+            "self.all = [Convolution(2, 2) for _ in range(depth)]",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "graphs.nn",
+        "graphs.transforms",
+    ),
+    "a random tensor is no parameter": (
+        "untracked-parameter",
+        module("self.gain = torch.randn(2, requires_grad=True)", "return self.gain * x"),
+        "    def forward",
+        "    def extra(self):\n        return [self.gain]\n    def forward",
+    ),
+    "a running mean takes in the input's graph": (
+        "graph-accumulation",
+        module(
+            "self.gain, self.running_mean = nn.Parameter(torch.ones(2)), torch.zeros(2)",
+            "mean = x.mean(0)\n        self.running_mean = 0.9 * self.running_mean + 0.1 * mean\n"
+            "        return self.gain * (x - mean)",
+        ),
+        "0.1 * mean",
+        "0.1 * mean.detach()",
+    ),
+    "a loss module returns a new tensor": (
+        "cut-graph",
+        module(
+            "self.depth = depth",
+            "losses = [torch.mean(each**2) for each in x]\n"
+            "        return torch.tensor(losses).mean()",
+        ).replace("Block", "SquareLoss"),
+        "torch.tensor(losses)",
+        "torch.stack(losses)",
+    ),
+    "one of two unknown optimizers is never zeroed": (
+        "cut-graph",
+        """
+        class Agent(Base):
+            def update(self, x):
+                self.critic(x).mean().backward()
+                self.critic_optimizer.step()
+                self.actor_optimizer.zero_grad()
+                self.actor(x).mean().backward()
+                self.actor_optimizer.step()
+        """,
+        "critic_optimizer.step()",
+        "critic_optimizer.step(); self.critic.zero_grad()",
+    ),
+    "a model's dict of losses is added up": (
+        "graph-accumulation",
+        """
+        from collections import defaultdict
+        def train(model, batches, optimizer):
+            totals = defaultdict(float)
+            for x in batches:
+                losses = model(x)
+                optimizer.zero_grad()
+                sum(losses.values()).backward()
+                optimizer.step()
+                for name, value in losses.items():
+                    totals[name] += value
+            return totals
+        """,
+        "+= value",
+        "+= value.item()",
+    ),
+    "a part of a split is scaled": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "q, k = self.a(x).chunk(2, -1)\n        q *= 0.5\n        return q + k",
+        ),
+        "q *= 0.5",
+        "q = q * 0.5",
+    ),
+    "a metric rebinds its total": (
+        "leaked-tensor",
+        """
+        import keras, tensorflow as tf
+        class Error(keras.metrics.Metric):
+            def __init__(self):
+                super().__init__()
+                self.total = 0.0
+            def update_state(self, y, guess):
+                self.total += tf.reduce_sum(y - guess)
+        """,
+        "tf.reduce_sum(y - guess)",
+        "tf.reduce_sum(y - guess).numpy()",
+    ),
+    "a traced step counts in Python": (
+        "frozen-attribute",
+        """
+        import tensorflow as tf
+        class Learner:
+            def __init__(self, model, opt):
+                self.model, self.opt = model, opt
+                self.count = 0
+            @tf.function
+            def step(self, x):
+                with tf.GradientTape() as tape:
+                    loss = self.model(x) * self.count
+                weights = self.model.trainable_variables
+                self.opt.apply_gradients(zip(tape.gradient(loss, weights), weights))
+                self.count += 1
+        """,
+        " * self.count",
+        "",
+    ),
+    "a history outlives the weights that it comes from": (
+        "graph-accumulation",
+        """
+        def train(x):
+            net, history = nn.Linear(2, 1), []
+            opt = torch.optim.SGD(net.parameters())
+            for _ in range(epochs):
+                opt.zero_grad()
+                net(x).mean().backward()
+                opt.step()
+                history.append(net(x).pow(2).mean())
+            return history
+        """,
+        "pow(2).mean()",
+        "pow(2).mean().item()",
+    ),
+    "a negative parameter is moved": (
+        "lost-leaf",
+        module("self.gain = nn.Parameter(-2 * torch.ones(2)).to(device)", "return self.gain * x"),
+        "(2)).to(device)",
+        "(2).to(device))",
+    ),
+    "a parameter is moved": (
+        "lost-leaf",
+        module("self.gain = nn.Parameter(torch.ones(2)).to(device)", "return self.gain * x"),
+        "(2)).to(device)",
+        "(2).to(device))",
+    ),
+    "a step method keeps its state": (
+        "carried-state",
+        RECURRENT,
+        "    def update",
+        "    def reset(self):\n        self.state = None\n    def update",
+    ),
+    "a function returns a total of losses, weighted by the batch's size": (
+        "graph-accumulation",
+        """
+        def train(batches):
+            net, total = nn.Linear(2, 1), 0
+            opt = torch.optim.SGD(net.parameters())
+            for x in batches:
+                loss = net(x).mean()
+                opt.zero_grad()
+                loss.backward()
+                opt.step()
+                total += loss * x.sum()
+            return total
+        """,
+        "loss * x",
+        "loss.item() * x",
+    ),
+    "a step method never zeroes": (
+        "cut-graph",
+        RECURRENT.replace("self.opt.zero_grad()", "self.state = None"),
+        "    def update",
+        "    def clear(self):\n        self.opt.zero_grad()\n    def update",
+    ),
+    "a layer is made in a helper of call": (
+        "variable-in-function",
+        """
+        import keras
+        class Stack(keras.layers.Layer):
+            def grow(self, x):
+                return keras.layers.Dense(2)(x)
+            def call(self, x):
+                return self.grow(x)
+        """,
+        "Dense(2)",
+        "Flatten()",
+    ),
+    "a traced setter": (
+        "leaked-tensor",
+        """
+        import tensorflow as tf
+        class Prior:
+            @tf.function
+            def set_scale(self, scale):
+                self.scale = scale
+        """,
+        "self.scale = scale",
+        "self.scale.assign(scale)",
+    ),
+    "the output is the target": (
+        "tape-scope",
+        """
+        import keras, tensorflow as tf
+        model, opt = keras.Sequential([keras.layers.Dense(1)]), keras.optimizers.SGD()
+        with tf.GradientTape() as tape:
+            guess = model(x)
+            loss = tf.reduce_mean(guess - y)
+        slopes = tape.gradient(guess, model.trainable_variables)
+        opt.apply_gradients(zip(slopes, model.trainable_variables))
+        """,
+        "gradient(guess",
+        "gradient(loss",
+    ),
+    "a diagonal is filled some lines later": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "y = torch.exp(self.a(x))\n        a = 1\n        b = 2\n        c = 3\n"
+            "        y.fill_diagonal_(0)\n        return y",
+        ),
+        "torch.exp(self.a(x))",
+        "torch.exp(self.a(x)).clone()",
+    ),
+    "a view of a chunk is scaled": (
+        "inplace-op",
+        module(
+            "self.a = nn.Linear(2, 2)",
+            "q, k = self.a(x).chunk(2)\n        q = q.transpose(0, 1)\n        q *= 2\n"
+            "        return q @ k",
+        ),
+        "q.transpose(0, 1)",
+        "q.transpose(0, 1).contiguous()",
+    ),
+    "a token is overwritten after a layer has saved it rearranged": (
+        "inplace-op",
+        "from einops import rearrange\n"
+        + module(
+            "self.a, self.b = nn.Linear(2, 2), nn.LayerNorm(2)",
+            "x = self.a(x)\n        y = self.b(rearrange(x[:, 0], '(b n) c -> b n c', b=2))\n"
+            "        x[:, 0] = y.flatten(0, 1)\n        return x",
+        ),
+        "rearrange(x[:, 0],",
+        "rearrange(x[:, 0].clone(),",
+    ),
+    "a tensor is divided by its norm": (
+        "inplace-op",
+        module("self.a = nn.Linear(2, 2)", "y = self.a(x); y /= y.norm(dim=1)\n        return y"),
+        "y /= y",
+        "y = y / y",
+    ),
+    "a residual is added to a layer's input": (
+        "inplace-op",
+        module("self.a = nn.Linear(2, 2)", "x += self.a(x)\n        return x"),
+        "x += self",
+        "x = x + self",
+    ),
+    "an activation is scaled in a chain": (
+        "inplace-op",
+        module("self.a = nn.Linear(2, 2)", "return torch.tanh(self.a(x)).mul_(2)"),
+        "mul_",
+        "mul",
+    ),
+    "a parameter is clamped in forward": (
+        "inplace-op",
+        module(
+            "self.t = nn.Parameter(torch.ones(1))", "self.t.clamp_(0, 1)\n        return x * self.t"
+        ),
+        "t.clamp_",
+        "t.data.clamp_",
+    ),
+    "a layer is set anew in each call": (
+        "untracked-parameter",
+        module(
+            "self.a = nn.Linear(2, 2); self.b = None",
+            "self.b = nn.Linear(2, 2)\n        return self.b(self.a(x))",
+        ),
+        "self.b = nn",
+        "if self.b is None: self.b = nn",
+    ),
+    "a parameter is replaced in each call": (
+        "untracked-parameter",
+        module(
+            "self.w = nn.Parameter(torch.ones(2))",
+            "self.w = nn.Parameter(self.w / 2)\n        return x * self.w",
+        ),
+        "self.w = nn.Parameter(self.w / 2)",
+        "self.w.data /= 2",
+    ),
+    "a temperature is a plain tensor": (
+        "untracked-parameter",
+        module("self.t = torch.tensor(0.5, requires_grad=True)", "return x / self.t"),
+        "torch.tensor(0.5, requires_grad=True)",
+        "nn.Parameter(torch.tensor(0.5))",
+    ),
+    "a parameter is scaled as it is made": (
+        "lost-leaf",
+        module("self.w = nn.Parameter(torch.randn(2)) * 0.01", "return x * self.w"),
+        ") * 0.01",
+        " * 0.01)",
+    ),
+    "a scale is computed once": (
+        "second-backward",
+        module(
+            "self.log = nn.Parameter(torch.ones(2)); self.std = self.log.exp()",
+            "return x * self.std",
+        ),
+        "x * self.std",
+        "x * self.log.exp()",
+    ),
+    "a list of outputs is made a new tensor": (
+        "cut-graph",
+        module(
+            "self.a, self.b = nn.Linear(2, 1), nn.Linear(2, 2)",
+            "return self.b(torch.tensor([self.a(each) for each in x]))",
+        ),
+        "torch.tensor",
+        "torch.stack",
+    ),
+    "an activation is a default argument": (
+        "inplace-op",
+        module(
+            "self.a, self.act = nn.Linear(2, 2), act_layer()",
+            "y = self.act(self.a(x))\n        y += x\n        return y",
+        ).replace("device", "act_layer=nn.ReLU"),
+        "nn.ReLU",
+        "nn.GELU",
+    ),
+    "a loss masks what it has exponentiated": (
+        "inplace-op",
+        module("pass", "y = torch.exp(x)\n        y[0] = 0\n        return y.sum()").replace(
+            "Block", "PairLoss"
+        ),
+        "torch.exp(x)",
+        "torch.exp(x).clone()",
+    ),
+    "a Keras layer computes with its weight in build": (
+        "tape-scope",
+        """
+import keras, tensorflow as tf
+class Gate(keras.layers.Layer):
+    def build(self, shape):
+        self.raw = self.add_weight(shape=(2,))
+        self.gate = tf.nn.sigmoid(self.raw)
+    def call(self, x):
+        return x * self.gate
+""",
+        "x * self.gate",
+        "x * tf.nn.sigmoid(self.raw)",
+    ),
+    "an activation is chosen by its name": (
+        "inplace-op",
+        module(
+            "self.a, self.act = nn.Linear(2, 2), getattr(nn, activation)()",
+            "y = self.act(self.a(x))\n        y += x\n        return y",
+        ).replace("device", "activation='ReLU'"),
+        "ReLU",
+        "GELU",
+    ),
+    "a subclass only adds a weight": (
+        "lost-leaf",
+        module("pass", "return x * self.w")
+        + """
+class Scaled(Block):
+    def __init__(self, device):
+        super().__init__(1, device)
+        self.w = nn.Parameter(torch.ones(2)).to(device)
+""",
+        ").to(device)",
+        ".to(device))",
+    ),
+    "a default type leaves new tensors on the host": (
+        "lost-leaf",
+        "torch.set_default_tensor_type(torch.DoubleTensor)"
+        + module("self.w = nn.Parameter(torch.ones(2)).to(device)", "return x * self.w"),
+        "torch.DoubleTensor",
+        "torch.cuda.DoubleTensor",
+    ),
+    "a block ends in an activation under one setting, and has a residual under another": (
+        "inplace-op",
+        """
+        class Block(nn.Module):
+            def __init__(self, gated, residual):
+                super().__init__()
+                self.conv1 = nn.Sequential(nn.Linear(2, 2), nn.ReLU()) if gated else nn.Linear(2, 2)
+                self.body, self.residual = self.conv1, residual
+            def forward(self, x):
+                y = self.body(x)
+                if self.residual:
+                    y += x
+                return y
+        """,
+        "self.conv1, residual",
+        "self.conv1, residual and not gated",
+    ),
+    "a loss function overwrites its sigmoid": (
+        "inplace-op",
+        """
+        def focal_loss(logits, target):
+            p = torch.sigmoid(logits)
+            p[target < 0] = 0
+            return p.mean()
+        """,
+        "logits, target",
+        "target, logits",
+    ),
+    "a loss has a method that its base class calls": (
+        "inplace-op",
+        """
+        class ManifoldLoss(nn.Module):
+            def compute_loss(self, embeddings):
+                near = torch.exp(embeddings @ embeddings.t())
+                near.fill_diagonal_(0)
+                return near.sum()
+        """,
+        "near.fill_diagonal_(0)",
+        "near = near.clone().fill_diagonal_(0)",
+    ),
+    "a term of a loss function is a number": (
+        "cut-graph",
+        """
+        def total_loss(pred, target):
+            far = nn.functional.l1_loss(pred, target).item()
+            return nn.functional.mse_loss(pred, target) + 0.1 * far
+        """,
+        " + 0.1 * far",
+        " / (1 + far)",
+    ),
+    "a loss module joins its terms in a new tensor": (
+        "cut-graph",
+        """
+        class MultiLoss(nn.Module):
+            def forward(self, preds, targets):
+                terms = [nn.functional.mse_loss(p, t) for p, t in zip(preds, targets)]
+                return torch.Tensor(terms).mean()
+        """,
+        "torch.Tensor(",
+        "torch.stack(",
+    ),
+    "a penalty's derivative has no graph": (
+        "cut-graph",
+        """
+        def gradient_penalty(critic, mixed):
+            slope = torch.autograd.grad(critic(mixed).sum(), mixed, retain_graph=True)[0]
+            return slope.pow(2).mean()
+        """,
+        "retain_graph",
+        "create_graph",
+    ),
+    "a function gives a derivative, and no penalty": (
+        "cut-graph",
+        """
+        def slope_of_loss(critic, mixed):
+            slope = torch.autograd.grad(critic(mixed).sum(), mixed)[0]
+            return slope.norm()
+        """,
+        "slope.norm()",
+        "slope",
+    ),
+    **{
+        f"an attack's perturbation is cleared by {name}": (
+            "cut-graph",
+            """
+            def attack(model, x):
+                delta = torch.zeros_like(x, requires_grad=True)
+                for _ in range(10):
+                    model.zero_grad()
+                    model(x + delta).sum().backward()
+                    slope = delta.grad.detach()
+                    delta.data = delta + slope.sign()
+                    pass
+            """,
+            "pass",
+            clearing,
+        )
+        for name, clearing in {
+            "a view of its gradient": "slope.zero_()",
+            "a function out of sight": "attacks.finish(delta)",
+            "taking the difference": "print(delta.grad - slope)",
+        }.items()
+    },
+    **{
+        f"a buffer takes in each batch, {name}": (
+            "graph-accumulation",
+            module(
+                "self.a = nn.Linear(2, 2)\n        self.register_buffer('centre', torch.zeros(2))",
+                "y = self.a(x)\n        if self.training:\n"
+                "            self.centre = 0.9 * self.centre + y.sum(0)\n        return y",
+            ),
+            *change,
+        )
+        for name, change in {
+            "with its graph": ("y.sum(0)", "y.detach().sum(0)"),
+            "and not only on request": ("self.training", "x.is_cached"),
+            "and is never reset": (
+                "return y",
+                "return y\n    def rest(self): self.centre.zero_()",
+            ),
+        }.items()
+    },
+    **{
+        f"handed layers stay in their tuple, {name}": (
+            "untracked-parameter",
+            """
+            class Chain(nn.Module):
+                def __init__(self, *layers: nn.Module):
+                    super().__init__()
+                    self.layers = layers
+                    pass
+                def forward(self, x):
+                    for each in self.layers:
+                        x = each(x)
+                    return x
+            """,
+            *change,
+        )
+        for name, change in {
+            "and nowhere else": (
+                "pass",
+                "for e in layers: self.add_module(repr(e), e)",
+            ),
+            "and are modules": (": nn.Module)", ")"),
+        }.items()
+    },
+    "a penalty asks a plain list's layers for their weights": (
+        "untracked-parameter",
+        module(
+            "self.all = [nn.Linear(2, 2) for _ in range(depth)]",
+            "return sum(each(x) for each in self.all)\n    def decay_loss(self):\n"
+            "        return sum(p.norm() for e in self.all for p in e.parameters())",
+        ),
+        "decay_loss",
+        "own_weights",
+    ),
+    "a plain list's layers give a second output": (
+        "untracked-parameter",
+        module(
+            "self.a, self.heads = nn.Linear(2, 2), None\n"
+            "        self.heads = [nn.Linear(2, 2) for _ in range(depth)]",
+            "return self.a(x), [each(x).exp() for each in self.heads]",
+        ),
+        ".exp()",
+        ".exp().detach()",
+    ),
+    "a part of an image's channels is scaled after `rearrange`": (
+        "inplace-op",
+        "from einops import rearrange"
+        + module(
+            "self.a = nn.Conv2d(2, 4, 1)",
+            "q, k = self.a(x).chunk(2, dim=1)\n        q = rearrange(q, 'b c h w -> b (h w) c')\n"
+            "        q *= 2\n        return q",
+        ),
+        "(h w)",
+        "(w h)",
+    ),
+    "a trainer of Transformers keeps each loss": (
+        "graph-accumulation",
+        """
+        from transformers import Trainer
+        class Logged(Trainer):
+            def __init__(self, **options):
+                super().__init__(**options)
+                self.seen = []
+            def compute_loss(self, model, inputs, return_outputs=False):
+                outputs = model(**inputs)
+                loss = outputs.logits.pow(2).mean()
+                self.seen.append(loss)
+                return (loss, outputs) if return_outputs else loss
+        """,
+        "append(loss)",
+        "append(loss.item())",
+    ),
+    "a trainer of Transformers is given a new tensor": (
+        "cut-graph",
+        """
+        from transformers import Trainer
+        class Weighted(Trainer):
+            def compute_loss(self, model, inputs):
+                loss = model(**inputs).logits.pow(2).mean()
+                return torch.tensor(loss.item(), requires_grad=True)
+        """,
+        "torch.tensor(loss.item(), requires_grad=True)",
+        "loss",
+    ),
+    "Lightning's losses are kept until the epoch ends": (
+        "graph-accumulation",
+        """
+        import lightning
+        class Model(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.net, self.losses = nn.Linear(2, 2), []
+            def training_step(self, batch, index):
+                loss = self.net(batch).pow(2).mean()
+                self.losses.append(loss)
+                return loss
+            def on_train_epoch_end(self):
+                self.losses.clear()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters())
+        """,
+        "on_train_epoch_end",
+        "on_before_zero_grad",
+    ),
+    "a parameter that is given only its size is moved": (
+        "lost-leaf",
+        module("self.w = nn.Parameter(torch.Tensor(depth).uniform_()).cuda()", "return x * self.w"),
+        "torch.Tensor(depth).uniform_()",
+        "torch.tensor(depth)",
+    ),
+    "a parameter is moved after costly parts have been made": (
+        "lost-leaf",
+        "class Part(nn.Module):\n    def __init__(self):\n        super().__init__()\n"
+        + "".join(f"        self.a{i} = nn.Linear(1 + 1, 1 + 1)\n" for i in range(600))
+        + module("self.part = Part()\n        self.set_up(device)", "return x * self.w")
+        + "    def set_up(self, device):\n        self.w = nn.Parameter(torch.ones(2)).to(device)\n"
+        "        return self\n",
+        "ones(2)).to(device)",
+        "ones(2).to(device))",
+    ),
+    "copies of a layer go into a plain list": (
+        "untracked-parameter",
+        "import copy"
+        + module(
+            "layer = nn.Linear(2, 2)\n"
+            "        self.all = [copy.deepcopy(layer) for _ in range(depth)]",
+            "for each in self.all:\n            x = each(x)\n        return x",
+        ),
+        "2)\n        self.all",
+        "2)\n        self.online = nn.ModuleList([layer])\n        self.all",
+    ),
+    "a plain list has stages that hold their own layers": (
+        "untracked-parameter",
+        module(
+            "self.all = []\n        for _ in range(depth):\n            stage = nn.Module()\n"
+            "            stage.a = nn.Linear(2, 2)\n            self.all.append(stage)",
+            "for each in self.all:\n            x = each.a(x)\n        return x",
+        ),
+        "stage.a =",
+        "self.last = stage.a =",
+    ),
+    "a plain list has the name of a dict's method": (
+        "untracked-parameter",
+        module(
+            "self.keys = [nn.Linear(2, 2) for _ in range(depth)]",
+            "return sum(each(x) for each in self.keys)\n    def groups(self, named):\n"
+            "        return optim.group(named.keys())",
+        ),
+        "named.keys()",
+        "self.keys",
+    ),
+    "a loss is copied into a new leaf, for an optimizer out of sight": (
+        "cut-graph",
+        """
+        def train(policy, batch):
+            loss = policy(batch).mean()
+            loss = torch.tensor(loss.item(), requires_grad=True)
+            loss.backward()
+            pass
+        """,
+        "pass",
+        "return loss.grad",
+    ),
+    "a term is a number, for an optimizer out of sight": (
+        "cut-graph",
+        """
+        def train(parts, batch):
+            main_loss, side_loss = parts[0](batch).mean(), parts[1](batch).mean()
+            pass
+            (main_loss + 0.1 * side_loss.item()).backward()
+        """,
+        "pass",
+        "side_loss.backward()",
+    ),
+    "one of two optimizers out of sight is never zeroed": (
+        "cut-graph",
+        """
+        def train(policy, batches):
+            for x in batches:
+                policy.critic_optimizer.zero_grad()
+                policy.judge(x).backward()
+                policy.critic_optimizer.step()
+                policy.act(x).backward()
+                policy.actor_optimizer.step()
+        """,
+        "policy.critic_optimizer.step()",
+        "pass",
+    ),
+    "a second optimizer has a pass of its own, unlike an average of the weights": (
+        "cut-graph",
+        """
+        def train(policy, batches):
+            for x in batches:
+                policy.critic_optimizer.zero_grad()
+                policy.judge(x).backward()
+                policy.critic_optimizer.step()
+                policy.act(x).backward()
+                policy.actor_optimizer.step()
+        """,
+        "policy.act(x).backward()",
+        "pass",
+    ),
+    "two networks share a setting, and one is never zeroed": (
+        "cut-graph",
+        module("self.a, self.depth = nn.Linear(2, 2), depth", "return self.a(x).sum()")
+        + """
+def train(depth, batches):
+    first, second = Block(depth, 0), Block(depth, 0)
+    one, two = torch.optim.SGD(first.parameters()), torch.optim.SGD(second.parameters())
+    for x in batches:
+        one.zero_grad()
+        (first(x) + second(x)).backward()
+        two.step()
+""",
+        "one.zero_grad()",
+        "two.zero_grad()",
+    ),
+    "a flag is needless, though both losses are scaled by a setting": (
+        "retain-graph",
+        """
+        class Agent:
+            def __init__(self, gamma):
+                self.gamma, self.a, self.b = gamma, nn.Linear(2, 2), nn.Linear(2, 2)
+                self.opt = torch.optim.SGD([*self.a.parameters(), *self.b.parameters()])
+            def update(self, batch):
+                self.opt.zero_grad()
+                (self.gamma * self.a(batch).sum()).backward(retain_graph=True)
+                (self.gamma * self.b(batch).sum()).backward()
+                self.opt.step()
+        """,
+        "self.gamma * self.b(batch)",
+        "self.b(self.gamma)",
+    ),
+    "a function's own sum is for the log in a loop that steps, and a result in any other": (
+        "graph-accumulation",
+        """
+        def fit(model, optimizer, x):
+            total = 0
+            for _ in range(10):
+                optimizer.zero_grad()
+                model(x).sum().backward()
+                optimizer.step()
+                total = total + model(x).exp().mean()
+            print(total.item())
+        """,
+        "optimizer.step()",
+        "pass",
+    ),
+    "an unknown model's method gives a loss, and no accuracy": (
+        "graph-accumulation",
+        """
+        def fit(classifier, optimizer, batches):
+            seen = []
+            for x in batches:
+                optimizer.zero_grad()
+                scores = classifier(x)
+                scores.mean().backward()
+                optimizer.step()
+                seen.append(classifier.get_margin(scores))
+        """,
+        "get_margin",
+        "get_accuracy",
+    ),
+    "a term is detached and made a number": (
+        "cut-graph",
+        """
+        def update(model, optimizers, x):
+            y = model(x)
+            extra_loss = y.exp().mean()
+            extra_loss = extra_loss.detach().cpu().item()
+            optimizers.zero_grad()
+            (y.mean() + extra_loss).backward()
+            finish(optimizers)
+        """,
+        ".detach().cpu().item()",
+        "",
+    ),
+}
+
+
+@each_of(ALONE)
+def test_a_fault_that_needs_no_caller(rule, code, old, new):
+    assert rules_in(IMPORTS + textwrap.dedent(code)) == [rule]
+    assert rules_in(IMPORTS + textwrap.dedent(code.replace(old, new))) == []
+
+
+def test_a_model_that_a_program_only_applies_is_not_presumed_to_be_trained():
+    _, code, _, _ = ALONE["a residual overwrites an activation"]
+    assert (
+        rules_in(f"{IMPORTS}{code}\nwith torch.no_grad():\n    print(Block(1, 'cpu')(x))\n") == []
+    )
+
+
+def test_a_long_set_up_leaves_the_model_its_budget():
+    _, code, _, _ = ALONE["a residual overwrites an activation"]
+    chores = "def chore(n):\n" + "    n = str(n) + str(n)\n" * 100 + "chore(0)\n" * 70
+    training = (
+        "net = Block(1, 'cpu')\nopt = torch.optim.SGD(net.parameters())\n"
+        f"{LOOP}    y = net(x)\n    loss = y.mean()\n{STEP}    y.sum().backward()\n"
+    )
+    assert "second-backward" in rules_in(IMPORTS + code + chores + training)
+
+
+def test_a_trial_run_in_an_imported_module_does_not_show_how_the_model_is_used(tmp_path):
+    _, code, _, _ = ALONE["a residual overwrites an activation"]
+    trial = f"{IMPORTS}{code}\nif __name__ == '__main__':\n    print(Block(1, 'cpu')(x))\n"
+    project = save(tmp_path, {"blocks.py": trial, "registry.py": "from blocks import Block\n"})
+    findings = run(project, "--format", "json").json["findings"]
+    assert [each["rule"] for each in findings] == ["inplace-op"]
