@@ -1228,38 +1228,6 @@ ON_TORCH = {
         "best = best + loss",
         "graph-accumulation",
     ),
-    "a wrapper zeroes the optimizer that is stepped": (
-        """
-        def train(model, optimizer_regime, scaler, half):
-            for x in batches:
-                optimizer_regime.zero_grad()
-                if half:
-                    scaler.scale(model(x).sum()).backward()
-                    scaler.step(optimizer_regime.optimizer)
-                else:
-                    model(x).sum().backward()
-                    optimizer_regime.step()
-        """,
-        "optimizer_regime.zero_grad()",
-        "pass",
-        "cut-graph",
-    ),
-    "a setting picks an optimizer or its wrapper": (
-        """
-        def train(model, optimizer, outer_optimizer, looks_ahead):
-            for x in batches:
-                outer_optimizer.zero_grad()
-                if looks_ahead:
-                    model(x).mean().backward()
-                    outer_optimizer.step()
-                else:
-                    model(x).sum().backward()
-                    optimizer.step()
-        """,
-        "outer_optimizer.zero_grad()",
-        "pass",
-        "cut-graph",
-    ),
     "a submodule does not hide the method of its name": (
         """
         class Scale(nn.Module):

@@ -2,6 +2,8 @@
 
 import textwrap
 
+import pytest
+
 from command_line import run, save
 from near_misses.pieces import IMPORTS, LOOP, STEP, each_of
 from near_misses.twins import rules_in
@@ -906,3 +908,20 @@ def test_a_trial_run_in_an_imported_module_does_not_show_how_the_model_is_used(t
     project = save(tmp_path, {"blocks.py": trial, "registry.py": "from blocks import Block\n"})
     findings = run(project, "--format", "json").json["findings"]
     assert [each["rule"] for each in findings] == ["inplace-op"]
+
+
+@pytest.mark.parametrize("inner", ["outer_optimizer.optimizer", "optimizer"])
+def test_a_wrapper_zeroes_the_optimizer_that_another_branch_steps(inner):
+    code = f"""{IMPORTS}
+def train(model, optimizer, outer_optimizer, is_plain):
+    for x in batches:
+        outer_optimizer.zero_grad()
+        if is_plain:
+            model(x).sum().backward()
+            {inner}.step()
+        else:
+            model(x).mean().backward()
+            outer_optimizer.step()
+"""
+    assert rules_in(code) == []
+    assert "cut-graph" in rules_in(code.replace("outer_optimizer.zero_grad()", "pass"))
