@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from near_misses.twins import assert_only_reported_when_changed
+from near_misses.twins import assert_only_reported_when_changed, rules_in
 
 KERAS = """\
 import keras, tensorflow as tf
@@ -360,9 +360,77 @@ ON_KERAS = {
         "self.mean = (",
         "leaked-tensor",
     ),
+    "each fit has one epoch, and is compiled anew": (
+        """
+        class Scaled(keras.Model):
+            beta = 1.0
+            def call(self, x):
+                return net(x) * self.beta
+        class Anneal(keras.callbacks.Callback):
+            def on_epoch_end(self, epoch, logs=None):
+                self.model.beta = self.model.beta / 2
+        model = Scaled()
+        for _ in range(rounds):
+            model.compile("sgd", "mse")
+            model.fit(x, y, epochs=1, callbacks=[Anneal()])
+        """,
+        "epochs=1",
+        "epochs=2",
+        "frozen-attribute",
+    ),
+    "a metric that collects a list runs eagerly": (
+        """
+        class Boxes(keras.metrics.Metric):
+            def __init__(self):
+                super().__init__()
+                self.count, self.scores = 0, []
+            def update_state(self, truth, scores):
+                self.scores.append(scores)
+                self.count += tf.shape(truth)[0]
+        """,
+        "self.scores.append(scores)",
+        "pass",
+        "leaked-tensor",
+    ),
 }
 
 
 @pytest.mark.parametrize(("code", "old", "new", "rule"), ON_KERAS.values(), ids=ON_KERAS)
 def test_only_the_changed_code_is_reported(code, old, new, rule):
     assert_only_reported_when_changed(KERAS + textwrap.dedent(code), old, new, rule)
+
+
+ANNEALED = f"""{KERAS}
+class Anneal(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        self.model.get_layer("scale").beta = epoch / 10
+class Scale(keras.layers.Layer):
+    def build(self, shape):
+        self.beta = 0.0
+    def call(self, x):
+        return x * self.beta
+"""
+SET = '        self.model.get_layer("scale").beta = epoch / 10\n'
+TAKES_EFFECT = {
+    "it runs eagerly": ("class Anneal", "net.compile(run_eagerly=True)\nclass Anneal"),
+    "the step is traced anew": (SET, f"{SET}        self.model.make_train_function(True)\n"),
+    "a loop calls the hooks": ("class Anneal", "def end(c): c.on_epoch_end(0)\nclass Anneal"),
+    "it is a copy's": ("self.model.get", "keras.models.clone_model(self.model).get"),
+    "it is a mode": ("epoch / 10", "True"),
+    "it is a property": (
+        "    def call",
+        "    @Base.beta.setter\n    def beta(self, new): self.held.assign(new)\n    def call",
+    ),
+    "it is put back": (
+        SET,
+        "        self.model.beta, old = 0.0, self.model.beta\n"
+        "        self.model(x)\n        self.model.beta = old\n",
+    ),
+}
+
+
+@pytest.mark.parametrize(("old", "new"), TAKES_EFFECT.values(), ids=TAKES_EFFECT)
+def test_what_a_callback_sets_without_a_fit_in_sight(old, new):
+    assert rules_in(ANNEALED) == ["frozen-attribute"]
+    assert ANNEALED.count(old) == 1
+    assert rules_in(ANNEALED.replace(old, new)) == []

@@ -1242,6 +1242,81 @@ ON_TORCH = {
         "[model.weight * 2]",
         "lost-leaf",
     ),
+    "a surrogate gives the gradient of a hard loss": (
+        """
+        for x, y in batches:
+            scores = net(x)
+            soft, hard_loss = scores.exp().mean(), (scores.argmax(1) != y).float().mean()
+            step(hard_loss + soft - soft.detach())
+        """,
+        " - soft.detach()",
+        "",
+        "cut-graph",
+    ),
+    "a hard loss weighs its own score": (
+        """
+        for x, y in batches:
+            scores = net(x)
+            hard_loss = (scores.argmax(1) != y).float()
+            step((hard_loss * scores.log_softmax(1)[:, 0]).mean() + hard_loss.mean())
+        """,
+        "hard_loss * ",
+        "",
+        "cut-graph",
+    ),
+    "a term of pseudo-labels trains a caller's tensor": (
+        """
+        def train(centres):
+            for x in batches:
+                scores = net(x)
+                centre_loss = (centres - scores.argmax(1)).square().mean()
+                step(scores.exp().mean() + centre_loss)
+        """,
+        "(centres - ",
+        "(1 - ",
+        "cut-graph",
+    ),
+    "the gradient of a term in NumPy is given by hand": (
+        """
+        import numpy as np
+        for x in batches:
+            scores = net(x)
+            outer_loss = np.square(scores.detach().numpy()).sum()
+            opt.zero_grad()
+            scores.backward(2 * scores.detach(), retain_graph=True)
+            (scores.exp().mean() + outer_loss).backward()
+            opt.step()
+        """,
+        "scores.backward(2 * scores.detach(), retain_graph=True)",
+        "pass",
+        "cut-graph",
+    ),
+    "a module gives an accuracy beside its loss": (
+        """
+        class ClassLoss(nn.Module):
+            def forward(self, scores, target):
+                right = (scores.argmax(1) == target).float().mean()
+                return right, scores.exp().mean()
+        """,
+        ", scores.exp().mean()",
+        "",
+        "cut-graph",
+    ),
+    "a normalizer's input is data": (
+        """
+        class Normalizer(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("stored", torch.zeros(2))
+            def forward(self, x):
+                if self.training:
+                    self.stored[:] = 0.9 * self.stored + 0.1 * x.mean(0)
+                return x - self.stored
+        """,
+        "class Normalizer",
+        "class BatchNorm",
+        "graph-accumulation",
+    ),
 }
 
 

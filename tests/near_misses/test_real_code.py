@@ -365,6 +365,27 @@ IN_A_LOOP = {
         "+= first",
         "+= first.item()",
     ),
+    "a Dice term takes the likeliest class": (
+        "cut-graph",
+        "def dice_loss(y, x):\n    y = y.argmax(1)\n    return 1 - (y * x).sum() / y.sum()\n"
+        f"{LOOP}    y = net(x)\n    loss = y.exp().mean() + 0.5 * dice_loss(y, x)\n{STEP}",
+        "argmax",
+        "softmax",
+    ),
+    "a term thresholds the prediction": (
+        "cut-graph",
+        f"{LOOP}    y = net(x)\n    area_loss = (y > 0.5).float().mean()\n"
+        f"    loss = y.exp().mean() + area_loss\n{STEP}",
+        "(y > 0.5)",
+        "y.sigmoid()",
+    ),
+    "a perceptual term is computed without gradients": (
+        "cut-graph",
+        f"{LOOP}    y = net(x)\n    with torch.no_grad():\n        seen = other(y)\n"
+        f"    loss = y.exp().mean() + nn.functional.l1_loss(seen, x)\n{STEP}",
+        "no_grad",
+        "enable_grad",
+    ),
 }
 
 

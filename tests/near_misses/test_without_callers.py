@@ -876,6 +876,32 @@ def train(depth, batches):
         ".detach().cpu().item()",
         "",
     ),
+    "a perceptual loss runs both sides without gradients": (
+        "cut-graph",
+        """
+        class PerceptualLoss(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.features = nn.Conv2d(3, 3, 3)
+            def forward(self, output, target):
+                with torch.no_grad():
+                    wanted = self.features(target)
+                    seen = self.features(output)
+                return (seen - wanted).abs().mean()
+        """,
+        "    seen = ",
+        "seen = ",
+    ),
+    "several terms are gathered in a new tensor": (
+        "cut-graph",
+        """
+        def total_loss(output, target):
+            losses = [(output[i] - target).square().mean() for i in range(3)]
+            return output.abs().mean() + torch.tensor(losses).mean()
+        """,
+        "torch.tensor",
+        "torch.stack",
+    ),
 }
 
 

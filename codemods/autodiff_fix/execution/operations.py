@@ -34,6 +34,7 @@ KNOWN: dict[str, Operation] = {
 SAVES_RESULT = frozenset(name for name, each in TORCH.items() if each.may_need == {RESULT})
 
 PICKS = words("argmax argmin argsort")
+THRESHOLDS = words("compare gt ge lt le greater less")
 RETURNS_SEVERAL = words("split chunk unbind unstack sort svd qr eig eigh moments var_mean std_mean")
 
 

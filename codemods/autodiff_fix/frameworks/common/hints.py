@@ -17,9 +17,12 @@ _NETWORK = words("""
 """)
 _DISCRIMINATOR = words("discriminator disc dis d netd adversary")
 _LOSS = words("loss losses criterion crit cost objective bce mse ce nll entropy err error")
+_TRAINED_ON = words("loss losses penalty")
 _LABEL = words("label labels target targets true truth gt real y")
 _DATA = words("batch data image images img imgs noise obs")
 _SIDE_INPUTS = words("mask masks weight weights idx index indices args cfg config opt teacher")
+_SETTINGS = words("args cfg config opt hparams mask masks weight coef eps epsilon smooth")
+_DATA_SOURCES = words("loader dataloader trainloader dataset batches")
 _BONUS = words("entropy ent bonus elbo likelihood")
 _RECURRENT = words("rnn lstm gru cell recurrent")
 _ADJUSTS = words("set update decay anneal adjust change reduce schedule")
@@ -66,12 +69,21 @@ def names_a_loss(name: str) -> bool:
     return _ENDS_AS_A_LOSS.search("_".join(words_of(name))) is not None
 
 
+def has_loss_in_name(name: str) -> bool:
+    """Unlike an entropy or an error, a loss is there to be trained on."""
+    return _suggests(_TRAINED_ON, name)
+
+
 def suggests_label(name: str) -> bool:
     return _suggests(_LABEL, name)
 
 
 def suggests_data(name: str) -> bool:
     return suggests_label(name) or _suggests(_DATA, name)
+
+
+def suggests_constant(name: str) -> bool:
+    return suggests_data(name) or _suggests(_SETTINGS, name) or _suggests(_DATA_SOURCES, name)
 
 
 def may_be_prediction(name: str) -> bool:

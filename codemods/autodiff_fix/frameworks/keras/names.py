@@ -41,6 +41,11 @@ VOCABULARY = Vocabulary(
         ),
         Suspect("call", _IN_CALL + r"self\.\w+ \+= 1\b"),
         Suspect("call", _IN_CALL + r"(?:np\.|numpy\.|[ (])random\.[a-z]"),
+        # A callback assigns to a model or a layer.
+        Suspect(
+            "on_(?:epoch|batch|train_batch)_(?:begin|end)",
+            r"Callback\b[\s\S]*?(?<!self)\.(?!stop_training|lr|learning_rate)\w+ [-+*/]?= ",
+        ),
         # A layer is made and applied at once.
         Suspect("call", r"[ .][A-Z]\w+\([^\n]*\)\(\w"),
     ),

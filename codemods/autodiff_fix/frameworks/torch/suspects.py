@@ -53,6 +53,9 @@ _OF_MODELS = (
     rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for )",
     # A running statistic, or a buffer that is one.
     r"register_buffer\(.(\w+)[\s\S]*?\sself\.\1(?:\.\w+_\(| ?[+*]=| ?= ?[^\n]*self\.\1\b)",
+    # Outside training, a buffer that is written in parts is a cache.
+    r"register_buffer\(.(\w+)[\s\S]*?if self\.training:"
+    r"[\s\S]{0,1500}?\sself\.\1\[[^\n=]*\] ?\+?=[^=]",
     rf"self\.(?:running|moving)_\w+(?:\.\w+_\(| ?[+*]=|{_IS}[^\n]*self\.)",
 )
 _OF_LOSSES = (
@@ -62,6 +65,8 @@ _OF_LOSSES = (
     r"\+=? ?[^\n]*\.item\(\)",
     r"\s(\w+) ?=[^\n]*\.item\(\)\n[\s\S]{0,400}?\+=? ?(?:[\w.]+ ?\* ?)?\1\b",
     r"\bgrad\((?![\s\S]{0,400}?create_graph ?= ?True)",
+    # The prediction, or a term, goes through a step that has no gradient.
+    r"argmax\(|with torch\.no_grad\(\)|\.numpy\(\)|\+=? ?torch\.[Tt]ensor\([a-z]",
 )
 # These show in a class that inherits its `forward`.
 _OF_SET_UP = (

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.values import (
     NONE,
+    Const,
     HeapObject,
     Instance,
     Items,
@@ -24,9 +26,10 @@ from autodiff_fix.frameworks.keras.events import Compile, Fit, LossCall, Update
 from autodiff_fix.frameworks.keras.names import CALLBACK_HOOKS, KERAS
 from autodiff_fix.frameworks.tensorflow.events import Build
 from autodiff_fix.frameworks.tensorflow.handlers.tracing import call_traced
-from autodiff_fix.interpreter import attributes, calls, loops
+from autodiff_fix.interpreter import attributes, calls, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
-from autodiff_fix.interpreter.overlays import Overlay
+from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, Overlay
+from autodiff_fix.sources.ast_queries import has_unpacking
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -35,6 +38,7 @@ overlay = Overlay()
 _LOSS, _METRICS = "<loss>", "<metrics>"
 # The cell that has the graphs of its step. They last from one `fit` to the next.
 _GRAPHS = "train_function"
+_TRACES_ANEW = re.compile(r"compile|train_function|stop_training")
 
 
 @overlay.method(Model, "compile")
@@ -56,6 +60,23 @@ def _compile(machine: Machine, model: Model, name: str, given: Call) -> Value | 
 def _forget_graphs(machine: Machine, model: Model, name: str, given: Call) -> Value:
     machine.store(model, _GRAPHS, NONE, given.site)
     return NONE
+
+
+@overlay.method(Instance, PRESUME_TRAINING)
+def _presume_hooks(machine: Machine, callback: Instance, name: str, given: Call) -> Value | None:
+    """Some `fit` runs a callback. One that has the step traced anew is left alone."""
+    cls = callback.of
+    if not definitions.derives_from(cls, {"Callback"}, KERAS):
+        return None
+    if not _TRACES_ANEW.search(cls.file.lines_of(cls.node)):
+        _run_hooks(machine, callback, "", given.site)
+    return NONE
+
+
+def _run_hooks(machine: Machine, callback: Instance, suffix: str, site: Site) -> None:
+    for name in (each for each in CALLBACK_HOOKS if each.endswith(suffix)):
+        if hook := attributes.defined(machine, callback, name, site):
+            calls.call(machine, hook, Call(site, [machine.number(site)], is_open=True))
 
 
 def _graph_of(machine: Machine, model: Model, target: Value, site: Site) -> Traced:
@@ -108,15 +129,24 @@ class _Fit:
     callbacks: list[Instance]
     is_traced: bool
 
-    def epoch(self) -> None:
+    def epoch(self, *, is_only_one: bool = False) -> None:
+        """Where there are several, one batch of each shows all that two would."""
+        self._hooks("epoch_begin")
+        if is_only_one:
+            loops.twice(self.machine, self.site, self._batch)
+        else:
+            self._batch()
+        self._hooks("epoch_end")
+
+    def _batch(self) -> None:
         machine, model, site = self.machine, self.model, self.site
-        self._hooks("begin")
+        self._hooks("batch_begin")
         step = attributes.defined(machine, model, "train_step", site)
         self._call(step or model, 1, is_open=True)
         if step is None:
             machine.record(Fit, site)
             self._score()
-        self._hooks("end")
+        self._hooks("batch_end")
 
     def _score(self) -> None:
         machine, cells, site = self.machine, self.model.cells, self.site
@@ -141,11 +171,8 @@ class _Fit:
             calls.call(machine, function, given)
 
     def _hooks(self, suffix: str) -> None:
-        machine, site = self.machine, self.site
         for callback in self.callbacks:
-            for name in (each for each in CALLBACK_HOOKS if each.endswith(suffix)):
-                if hook := attributes.defined(machine, callback, name, site):
-                    calls.call(machine, hook, Call(site, [machine.number(site)], is_open=True))
+            _run_hooks(self.machine, callback, suffix, self.site)
 
 
 def _note_losses(machine: Machine, model: Model, site: Site) -> None:
@@ -174,5 +201,10 @@ def _fit(machine: Machine, model: Model, name: str, given: Call) -> Value | None
     is_traced = backend in ("tensorflow", "jax") and (
         flag(model.cells.get("run_eagerly"), False) is False
     )
-    loops.twice(machine, site, _Fit(machine, model, site, callbacks, is_traced).epoch)
+    fit = _Fit(machine, model, site, callbacks, is_traced)
+    may_have_epochs = has_unpacking(site.node) or len(given.positional) > 2
+    if may_have_epochs or given.keywords.get("epochs", Const(1)) != Const(1):
+        loops.twice(machine, site, fit.epoch)
+    else:
+        fit.epoch(is_only_one=True)
     return machine.unknown(site)

@@ -74,7 +74,8 @@ _BUILT = "<built>"
 _ACTIVATION = "<activation>"
 # The cell of a functional model that has the calls of the project's own layers in it.
 _WIRED = "<wired>"
-_ASKS_FOR_VALUES = re.compile(r"\.numpy\(|\bnp\.|eager")
+# It asks for values, or collects each batch's results in a list.
+_RUNS_EAGERLY = re.compile(r"\.numpy\(|\bnp\.|eager|self\.\w+\.(?:append|extend)\(")
 _CANNOT_BE_TRACED = re.compile(r"\.numpy\(|dynamic=True")
 # The cell of a metric that has what it was last given under a tape.
 _LAST_UPDATE = "<last update>"
@@ -169,7 +170,7 @@ def _presume_fit(machine: Machine, metric: Instance, name: str, given: Call) -> 
     site, cls = given.site, metric.of
     update = attributes.defined(machine, metric, "update_state", site)
     is_metric = definitions.derives_from(cls, METRIC_BASES, KERAS)
-    if update is None or not is_metric or _ASKS_FOR_VALUES.search(cls.file.lines_of(cls.node)):
+    if update is None or not is_metric or _RUNS_EAGERLY.search(cls.file.lines_of(cls.node)):
         return None
     for _ in range(2):
         traced = machine.make(Traced, site, target=update)

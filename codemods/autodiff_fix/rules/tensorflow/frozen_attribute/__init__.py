@@ -34,6 +34,7 @@ from collections.abc import Iterator, Set
 from dataclasses import replace
 from functools import partial
 
+from autodiff_fix.execution.events import Access
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.findings import Concern, Note
 from autodiff_fix.frameworks.tensorflow.facts.captured_values import (
@@ -42,41 +43,43 @@ from autodiff_fix.frameworks.tensorflow.facts.captured_values import (
 )
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.rules.records import Fault, Rule
+from autodiff_fix.rules.tensorflow.frozen_attribute.callbacks import set_by_callbacks
 from autodiff_fix.rules.tensorflow.frozen_attribute.value_to_argument import argument_fix
 from autodiff_fix.rules.tensorflow.frozen_attribute.value_to_variable import variable_fix
+from autodiff_fix.sources.sites import Site
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     for captured in captured_values(facts):
         if captured.is_object:
             continue  # A replaced model is a matter for `shared-function`.
-        name = captured.change.site.text
-        advice = f"make `{name}` a `tf.Variable` and assign to it, or pass it as an argument"
-        if captured.change.name == "trainable":
-            advice = (
-                f"make a new `tf.function` after changing `{name}`, "
-                "with an optimizer that is built on all the weights"
-            )
         tracer = "`fit`" if captured.trace.implicit else "`tf.function`"
-        yield Fault(
-            at=captured.change.site.span,
-            message=f"the new value of `{name}` never reaches the traced code",
-            why=(
-                f"{tracer} read it once, when it built the graph, and runs that graph from then on."
-            ),
-            label="silently ignored",
-            notes=(Note(captured.read.site.span, "baked into the graph here"),),
-            advice=advice,
-            repairs=[
-                partial(variable_fix, facts, captured),
-                partial(argument_fix, facts, captured),
-            ],
-        )
+        repairs = [partial(each, facts, captured) for each in (variable_fix, argument_fix)]
+        yield replace(_fault(captured.change, captured.read.site, tracer), repairs=repairs)
 
 
 def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     counts = {each.change.site.span for each in counted_while_tracing(facts)}
-    return (replace(each, repairs=()) for each in _check(facts, taken) if each.at in counts)
+    yield from (replace(each, repairs=()) for each in _check(facts, taken) if each.at in counts)
+    yield from (_fault(change, read, "`fit`") for change, read in set_by_callbacks(facts))
+
+
+def _fault(change: Access, read: Site, tracer: str) -> Fault:
+    name = change.site.text
+    advice = f"make `{name}` a `tf.Variable` and assign to it, or pass it as an argument"
+    if change.name == "trainable":
+        advice = (
+            f"make a new `tf.function` after changing `{name}`, "
+            "with an optimizer that is built on all the weights"
+        )
+    return Fault(
+        at=change.site.span,
+        message=f"the new value of `{name}` never reaches the traced code",
+        why=f"{tracer} read it once, when it built the graph, and runs that graph from then on.",
+        label="silently ignored",
+        notes=(Note(read.span, "baked into the graph here"),),
+        advice=advice,
+    )
 
 
 RULE = Rule(

@@ -8,6 +8,8 @@ These programs mostly run, and learn nothing or the wrong thing:
 - The optimizer was built on another network's parameters.
 - One term of the loss is constant: it is a number from `item()`, it sees a detached output or the
   weights' `.data`, or it is made from an `autograd.grad` without `create_graph=True`.
+- A term that is called a loss takes the prediction through `argmax`, a threshold or NumPy, or gives
+  it to another network under `no_grad`.
 - `autograd.grad` is asked for an input that is not marked, or for a slice that is made afterwards.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
@@ -22,7 +24,7 @@ These programs mostly run, and learn nothing or the wrong thing:
 ```
 
 Gradient accumulation over several passes, frozen backbones, gradients that are relayed by hand and
-constants that only correct a loss's value are not faults.
+constants that only correct a loss's value are not faults. Nor is a term with an estimated gradient.
 
 Fix safety: it is safe to remove a rewrapping, or an `.item()` from a term of the loss, unless what
 lies behind it is changed in place. It is safe to move a `zero_grad()` that wipes its own step's
@@ -45,6 +47,7 @@ from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.torch.cut_graph.constant_losses import constant_losses_in
+from autodiff_fix.rules.torch.cut_graph.constant_terms import constant_terms_in
 from autodiff_fix.rules.torch.cut_graph.derivatives import derivative_faults
 from autodiff_fix.rules.torch.cut_graph.detached_loss import DetachedLoss
 from autodiff_fix.rules.torch.cut_graph.dropped_batches import dropped_batches_in
@@ -65,7 +68,8 @@ from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     derivatives = list(derivative_faults(facts))
     yield from derivatives
-    yield from misdirected_in(facts)
+    misdirected = list(misdirected_in(facts))
+    yield from misdirected
     yield from passes_without_a_graph(facts)
     missing = list(missing_gradients_in(facts))
     explained = {each.backward.event.site.span for each in missing}
@@ -83,11 +87,18 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     yield from dropped_batches_in(facts)
     yield from untrained_layers_in(facts)
     # Where the optimizer is known, the fault above says more and may have a fix.
-    yield from (each for each in idle_losses_in(facts) if each.notes[0].at not in explained)
+    explained.update(note.at for each in misdirected for note in each.notes)
+    for find in (idle_losses_in, constant_terms_in):
+        found = [each for each in find(facts) if each.notes[0].at not in explained]
+        explained.update(each.notes[0].at for each in found)
+        yield from found
 
 
 def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
-    yield from constant_losses_in(facts)
+    constant = list(constant_losses_in(facts))
+    yield from constant
+    lines = {each.at.line for each in constant}
+    yield from (each for each in constant_terms_in(facts) if each.at.line not in lines)
     yield from untrained_layers_in(facts)
 
 

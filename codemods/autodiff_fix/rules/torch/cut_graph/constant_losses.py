@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 
 from autodiff_fix.execution import operations
-from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, upstream
 from autodiff_fix.execution.values import Cut, Instance, Node, Op, Tensor
@@ -14,31 +14,56 @@ from autodiff_fix.findings import Reference
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
+from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.rules.records import Fault
+from autodiff_fix.rules.torch.cut_graph.constant_terms import constant_fault, is_in_a_loss
 from autodiff_fix.rules.torch.cut_graph.detached_loss import detached_from
 from autodiff_fix.sources.ast_queries import argument, has_unpacking
+
+_ONLY_MEASURES = re.compile(r"(?i)zero_?one|01|hamming|acc|err|metric|eval|val|test|hard")
 
 
 def constant_losses_in(facts: Facts) -> Iterator[Fault]:
     for this in (each for each in passes_of(facts) if not each.event.returns_gradients):
-        if any(map(_is_input, this.reach)):
+        if picked := _prediction_cut_off(facts, this):
+            yield constant_fault(picked, "this loss")
+        elif any(map(_is_input, this.reach)):
             yield from map(_number_as_term, _terms_made_numbers(facts, this))
-            continue
-        for cut in (each for each in this.reach if each.cut and _is_in_a_loss(each.context.frame)):
-            if cut.cut is Cut.REWRAP and _copies_loss(cut):
-                yield _new_tensor(cut)
-            elif cut.op == Op.GRADIENT and _keeps_no_graph(cut) and _is_one_number(this):
-                yield _plain_derivative(cut)
+        else:
+            yield from _made_without_a_graph(this)
+
+
+def _made_without_a_graph(this: Pass) -> Iterator[Fault]:
+    for cut in (each for each in this.reach if each.cut and is_in_a_loss(each.context.frame)):
+        if cut.cut is Cut.REWRAP and _copies_loss(cut):
+            yield _new_tensor(cut)
+        elif cut.op == Op.GRADIENT and _keeps_no_graph(cut) and _is_one_number(this):
+            yield _plain_derivative(cut)
 
 
 def _is_input(node: Node) -> bool:
     return node.op in (Op.ARGUMENT, Op.PART, Op.CALL) or bool(node.weight_owner and not node.cut)
 
 
-def _is_in_a_loss(frame: Frame) -> bool:
-    makers = frame.receiver.of if isinstance(frame.receiver, Instance) else None, frame.function
-    return any(each and hints.names_a_loss(getattr(each.node, "name", "")) for each in makers)
+def _prediction_cut_off(facts: Facts, this: Pass) -> Node | None:
+    """A loss module takes the likeliest class, or runs its network on both sides with no graph."""
+    inputs, root = list(filter(_is_input, this.reach)), next(iter(this.roots), None)
+    if root is None or root.origin.cut or not all(map(_is_label, inputs)):
+        return None
+    frame, is_live = root.origin.context.frame, weights_of(facts).is_live
+    name = frame.receiver.of.node.name if isinstance(frame.receiver, Instance) else ""
+    if not hints.names_a_loss(name) or _ONLY_MEASURES.search(name):
+        return None
+    behind = upstream([root], lambda node: not is_live(node))
+    cuts = [e for e in behind if e.cut and any(is_live(parent) for _, parent in e.parents)]
+    is_picked = all(each.op in operations.PICKS for each in cuts)
+    is_off = not inputs and all(each.cut is Cut.NO_GRAD for each in cuts)
+    return cuts[-1] if cuts and isinstance(frame.result, Node) and (is_picked or is_off) else None
+
+
+def _is_label(node: Node) -> bool:
+    return node.op == Op.ARGUMENT and hints.suggests_constant(node.name)
 
 
 def _copies_loss(copy: Node) -> bool:
@@ -65,7 +90,7 @@ def _terms_made_numbers(facts: Facts, this: Pass) -> list[Node]:
     step = next(iter(this.run.between(Step, this.event.time, this.event.time + 2)), None)
     found = step and detached_from(facts, step, this, (Cut.HOST,), whole=False)
     cuts = found.cuts[-1:] if found else []
-    return [e for e in cuts if e.op == "item" and _is_in_a_loss(e.context.frame) and _is_loss(e)]
+    return [e for e in cuts if e.op == "item" and is_in_a_loss(e.context.frame) and _is_loss(e)]
 
 
 def _is_loss(number: Node) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from autodiff_fix.execution.conditions import ALWAYS
@@ -19,6 +20,7 @@ from autodiff_fix.rules.torch.graph_accumulation.growth import is_joined_or_adde
 from autodiff_fix.sources.ast_queries import is_written, last_name
 
 _STATISTICS = words("mean var std")
+_BATCH_NORM = re.compile(r"(?i)batch_?(?:re)?norm|bn(?:\dd)?$")
 
 
 def running_statistics_in(facts: Facts) -> Iterator[Write]:
@@ -40,8 +42,10 @@ def _is_plain(node: Node) -> bool:
 
 
 def _is_statistic(earlier: Write, store: Write) -> bool:
-    """A layer with weights of its own sits in a network, so its input has a graph."""
-    if not any(getattr(each, "is_leaf", False) for each in store.owner.cells.values()):
+    """A batch norm, or a layer with weights, sits in a network. So its input has a graph."""
+    layer = store.owner
+    is_batch_norm = isinstance(layer, Instance) and _BATCH_NORM.search(layer.of.node.name)
+    if not (is_batch_norm or any(getattr(e, "is_leaf", False) for e in layer.cells.values())):
         return False
     behind = upstream(nodes_in(store.value), _is_plain)
     if set(nodes_in(earlier.value)).isdisjoint(behind):
