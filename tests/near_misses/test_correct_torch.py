@@ -1317,6 +1317,88 @@ ON_TORCH = {
         "class BatchNorm",
         "graph-accumulation",
     ),
+    "the last of several blocks has no activation": (
+        """
+        class Block(nn.Module):
+            def __init__(self, is_plain=False):
+                super().__init__()
+                self.is_plain = is_plain
+            def forward(self, x):
+                return net[0](x) if self.is_plain else torch.relu(net[0](x))
+        blocks = []
+        for i in range(1, depth):
+            if i == depth - 1: blocks.append(Block(True))
+            else: blocks.append(Block())
+        stack = nn.Sequential(*blocks)
+        for x in batches:
+            step(stack(x).relu_().sum())
+        """,
+        "if i == depth - 1: blocks.append(Block(True))\n    else: ",
+        "",
+        "inplace-op",
+    ),
+    "a setting is searched again in each round": (
+        """
+        def train(kind):
+            for x in batches:
+                if kind.find("W") >= 0:
+                    loss = net(x).mean()
+                elif kind.lower() == "plain":
+                    loss = net(x).sum()
+                step(loss)
+        """,
+        'kind.find("W")',
+        "x.min()",
+        "carried-state",
+    ),
+    "an average is swapped in and out before the pass": (
+        """
+        def swap(weights):
+            for name, each in net.named_parameters():
+                each.data = weights[name]
+        for x in batches:
+            loss = net(net(x)).sum()
+            swap(average)
+            with torch.no_grad():
+                target = net(x).sum()
+            swap(own)
+            step(loss * target)
+        """,
+        "swap(own)",
+        "pass",
+        "stale-graph",
+    ),
+    "L-BFGS calls its closure once for a step": (
+        """
+        solver = torch.optim.LBFGS(net.parameters(), max_iter=1)
+        def closure():
+            loss = net(x).sum()
+            loss.backward()
+            return loss
+        for _ in range(rounds):
+            solver.zero_grad()
+            solver.step(closure)
+        """,
+        "max_iter=1",
+        "max_iter=2",
+        "cut-graph",
+    ),
+    "a setting picks a term, and another may end the round": (
+        """
+        def train(kind):
+            for x in batches:
+                y = net(x)
+                if kind == "mean":
+                    term = y.mean()
+                elif kind == "sum":
+                    term = y.sum()
+                step(2 * term)
+                if x.done: break
+        """,
+        'if kind == "mean"',
+        "if x.min() > 0",
+        "carried-state",
+    ),
 }
 
 

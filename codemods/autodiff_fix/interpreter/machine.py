@@ -242,7 +242,7 @@ class Machine:
         """The value without the options that the current path rules out."""
         if type(value) is not Choice or self.guard == ALWAYS:
             return value
-        left = [each for each in value.options if self.conditions.compatible(each[0], self.guard)]
+        left = [each for each in value.options if self._may_be(*each, self.guard)]
         if len(left) == 1:
             return left[0][1]
         return Choice(tuple(left)) if left else value
@@ -299,16 +299,20 @@ class Machine:
         return site.statement.parent == self.context.iterations[-1].loop.site
 
     def _left_of(self, old: Value, otherwise: Guard) -> Iterator[Guarded]:
-        """What stays where a store does not happen. A value that was never computed does not."""
+        """What stays where a store does not happen."""
         for guard, option in options_of(old):
-            guard = self.conditions.both(guard, otherwise)
-            # Other nodes are remembered, and given again under other conditions than their first.
-            is_own = isinstance(option, Node) and (
-                option.op in (Op.USE, Op.CALL, Op.NETWORK)
-                or (option.operation is not None and option.op not in (Op.ELEMENT, "mod"))
-            )
-            if not is_own or self.conditions.compatible(guard, getattr(option, "guard", ALWAYS)):
-                yield guard, option
+            if self._may_be(guard, option, otherwise):
+                yield self.conditions.both(guard, otherwise), option
+
+    def _may_be(self, guard: Guard, option: Value, here: Guard) -> bool:
+        """Whether the option can be the value here. One that was never computed cannot."""
+        # Other nodes are remembered, and given again under other conditions than their first.
+        if isinstance(option, Node) and (
+            option.op in (Op.USE, Op.CALL, Op.NETWORK)
+            or (option.operation is not None and option.op not in (Op.ELEMENT, "mod"))
+        ):
+            guard = self.conditions.both(guard, option.guard)
+        return self.conditions.compatible(guard, here)
 
     def change(self, target: object, name: str, value: object) -> None:
         if self.trail is not None and getattr(target, "time", 0) <= self._trail_began:

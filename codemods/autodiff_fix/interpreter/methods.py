@@ -13,11 +13,14 @@ from autodiff_fix.execution.values import (
     Number,
     Super,
     Table,
+    Unknown,
     Value,
 )
 from autodiff_fix.interpreter import attributes, calls, containers, dataflow, opaque_calls
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL_PART
+
+_READS_TEXT = ("find", "startswith", "endswith", "lower", "upper", "strip")
 
 
 def call(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
@@ -49,6 +52,10 @@ def _known(machine: Machine, receiver: Value, name: str, given: Call) -> Value |
                 part = attributes.part_of(machine, receiver, name, given.site)
                 known = machine.dispatch(receiver, CALL_PART, given.with_first(part))
             return known
+        case Unknown() | Number() if name in _READS_TEXT and not (given.keywords or given.is_open):
+            # A setting that is tested again gives the same answer.
+            if all(isinstance(each, Const) for each in given.positional):
+                return attributes.part_of(machine, receiver, f"{name}{given.values}", given.site)
     return machine.dispatch(receiver, name, given)
 
 

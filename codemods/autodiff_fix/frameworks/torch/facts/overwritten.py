@@ -17,7 +17,7 @@ from autodiff_fix.execution.conditions import Guard
 from autodiff_fix.execution.events import InPlace
 from autodiff_fix.execution.facts import Facts, count_in_files, derived
 from autodiff_fix.execution.runs import Execution, between
-from autodiff_fix.execution.values import Node, Op, Tensor, Value, options_of
+from autodiff_fix.execution.values import Instance, Node, Op, Tensor, Value, options_of
 from autodiff_fix.frameworks.common.objects import Layer
 from autodiff_fix.frameworks.torch.events import Eval
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
@@ -139,9 +139,19 @@ def _happens(facts: Facts, found: Overwritten, guard: Guard) -> bool:
     ended = (each.loop for each in saver.context.iterations if each.loop.ended < write.time)
     if any(is_tested_within(saver.site, saver.context.frame, each) for each in ended):
         return False
+    frames = set(saver.context.frame.stack()) - set(write.context.frame.stack())
+    if any(_depends_on_its_place(e.receiver) for e in frames if isinstance(e.receiver, Instance)):
+        return False
     is_saved = conditions.both(guard, this.sure[saver])
     return (
         happen_under_some_settings(conditions, write.guard, is_saved)
         and not expects_error(write, this.event)
         and not may_be_cut_in_between(facts, found.saver, this)
     )
+
+
+def _depends_on_its_place(block: Instance) -> bool:
+    """A loop makes it under a test, or with one. So the last block may be of another kind."""
+    loops = [each.loop for each in block.context.iterations if not each.loop.unrolled]
+    has_test = bool(loops) and any(isinstance(e, ast.Compare) for e in ast.walk(block.site.node))
+    return has_test or any(is_tested_within(block.site, block.context.frame, e) for e in loops)

@@ -8,6 +8,7 @@ from functools import reduce
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.certainty import expects_error, happen_together
+from autodiff_fix.execution.context import call_path
 from autodiff_fix.execution.events import Overwrite
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import is_view, upstream
@@ -94,7 +95,7 @@ def _is_certain(
     elif (
         change.partial
         or not weights.families.covers(change.subject, owner)
-        or (not change.noticed and _is_in_forward(change))
+        or (not change.noticed and (_is_in_forward(change) or _may_be_undone(this, node, owner)))
     ):
         return False
     # Of several models that a setting chooses among, each is chosen by someone.
@@ -109,6 +110,13 @@ def _is_certain(
 def _is_in_forward(change: Overwrite) -> bool:
     """A model that swaps its own `.data`, to shard or to quantise it, has planned for that."""
     return any(map(is_forward_pass, change.context.frame.stack()))
+
+
+def _may_be_undone(this: Pass, node: Node, owner: HeapObject) -> bool:
+    """Other weights are swapped in through `.data`, as an average's are, and then the old ones."""
+    since = (each for each in this.timeline.after(owner, node.time) if each.time < this.event.time)
+    swaps = (each for each in since if isinstance(each, Overwrite) and not each.noticed)
+    return len({call_path(each) for each in swaps if not _is_in_forward(each)}) > 1
 
 
 def _has_gradient(facts: Facts, owner: HeapObject, step: Step) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 
 from autodiff_fix.execution.conditions import ALWAYS
@@ -26,7 +27,7 @@ from autodiff_fix.interpreter import calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL, GET_ANY_ATTRIBUTE, Overlay
 from autodiff_fix.interpreter.standard_library import harmless, opaque
-from autodiff_fix.sources.ast_queries import last_name
+from autodiff_fix.sources.ast_queries import argument, last_name
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -138,11 +139,19 @@ def _step(machine: Machine, receiver: HeapObject, name: str, given: Call) -> Val
         machine.emit(Step, site, optimizer=optimizer)
 
     as_object(optimizer)
-    if closure is not None and last_name(optimizer.site.node) in REPEATS_CLOSURE:
+    if closure is not None and _repeats_closure(optimizer.site.node):
         loops.twice(machine, site, step)
     else:
         step()
     return machine.unknown(site)
+
+
+def _repeats_closure(making: ast.AST) -> bool:
+    """With one iteration for each step, and no line search, L-BFGS calls it once."""
+    if last_name(making) not in REPEATS_CLOSURE:
+        return False
+    iterations = getattr(argument(making, 2, "max_iter"), "value", None)
+    return iterations != 1 or argument(making, 7, "line_search_fn") is not None
 
 
 @overlay.method((Optimizer, Unknown), "zero_grad")
