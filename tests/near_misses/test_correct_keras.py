@@ -392,6 +392,26 @@ ON_KERAS = {
         "pass",
         "leaked-tensor",
     ),
+    "a layer that Keras has built does not build itself again": (
+        """
+        class Scale(keras.layers.Layer):
+            def build(self, shape):
+                self.size = measure(shape)
+            def call(self, x):
+                if not self.built:
+                    self.build(x.shape)
+                return self.forward(x)
+            @tf.function
+            def forward(self, x):
+                return x * self.size
+        layer = Scale()
+        for _ in range(2):
+            layer(first)
+        """,
+        "not self.built",
+        "True",
+        "frozen-attribute",
+    ),
 }
 
 

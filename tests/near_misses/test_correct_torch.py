@@ -1399,6 +1399,20 @@ ON_TORCH = {
         "if x.min() > 0",
         "carried-state",
     ),
+    "one function trains and evaluates": (
+        """
+        def epoch():
+            for x in batches:
+                loss = net(x).sum()
+                if net.training: step(loss)
+        with torch.no_grad():
+            net.eval()
+            epoch()
+        """,
+        "if net.training: ",
+        "",
+        "cut-graph",
+    ),
 }
 
 

@@ -208,6 +208,7 @@ def _build_once(machine: Machine, model: Instance, site: Site) -> None:
         if build := attributes.defined(machine, model, "build", site):
             with machine.within(replace(machine.context, once=True, trace=None, tapes=())):
                 calls.call(machine, build, Call(site, is_open=True))
+            machine.store(model, "built", Const(True), site)
 
 
 @overlay.method(Layer, ANY)

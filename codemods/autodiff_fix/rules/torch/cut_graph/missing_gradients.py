@@ -104,7 +104,7 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
     if any(_may_hide_weights(facts, node) or _fits_an_argument(node) for node in seen):
         return None
     if detached := detached_from(facts, step, last, whole=True):
-        return detached
+        return None if _may_be_skipped_without_gradients(facts, detached) else detached
     if has_global_switch(facts):
         return None
     # An `argmax` is at fault where the loss has no other weights, or these have no other loss.
@@ -128,6 +128,12 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
     if orphans and is_known and is_own_pass and not any(map(is_unknown, members)):
         return WrongNetwork(last, step, min(orphans, key=by_time))
     return None
+
+
+def _may_be_skipped_without_gradients(facts: Facts, fault: DetachedLoss) -> bool:
+    """One function trains and evaluates, and a test such as `model.training` guards its pass."""
+    event, cut = fault.backward.event, fault.cuts[-1]
+    return bool(event.context.no_grad) and not facts.conditions.implies(cut.guard, event.guard)
 
 
 @derived_for
