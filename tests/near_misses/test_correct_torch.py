@@ -1413,6 +1413,19 @@ ON_TORCH = {
         "",
         "cut-graph",
     ),
+    "the outputs of one sequence are collected": (
+        """
+        cell = nn.GRUCell(2, 2)
+        step(net(cell(first)).sum())
+        state, scores = None, []
+        for x in tokens:
+            state = cell(x, state)
+            scores.append(net(state).log_softmax(1))
+        """,
+        "cell(x, state)",
+        "cell(x)",
+        "graph-accumulation",
+    ),
 }
 
 

@@ -152,7 +152,9 @@ def _retained_by(
     # A derivative that is given a graph is one more operation, as in a Laplacian.
     trains = any(not (e.returns_gradients and e.creates_graph) for e in run.during(Backward, loop))
     if not trains and (
-        _works_out_one_result(facts, loop, behind, saved) or _is_rollout(run, earlier, loop)
+        _works_out_one_result(facts, loop, behind, saved)
+        or _is_rollout(run, earlier, loop)
+        or _is_one_sequence(facts, store, loop)
     ):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
@@ -198,6 +200,16 @@ def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:
         for user in run.users_of(node)
         if user.site.statement != store.site.statement
     )
+
+
+def _is_one_sequence(facts: Facts, store: Access, loop: Loop) -> bool:
+    """A recurrent state links the entries of a list, so all of them have one graph."""
+    now = store.context.iteration_of(loop)
+    behind = upstream(
+        nodes_in(store.value), lambda e: is_uncut(e) and e.context.iteration_of(loop) == now
+    )
+    carried = (each for each in behind if each.context.iteration_of(loop) not in (None, now))
+    return isinstance(store, Append) and any(map(weights_of(facts).is_live, carried))
 
 
 def _works_out_one_result(facts: Facts, loop: Loop, behind: list[Node], saved: list[Node]) -> bool:
