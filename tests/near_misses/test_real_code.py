@@ -386,6 +386,16 @@ IN_A_LOOP = {
         "no_grad",
         "enable_grad",
     ),
+    "the project's optimizer takes a server's weights": (
+        "cut-graph",
+        "class Proximal(torch.optim.Optimizer):\n    def step(self, centre):\n"
+        "        for p, c in zip(self.param_groups[0]['params'], centre):\n"
+        "            p.data = p.data - 0.1 * (p.grad + p.data - c)\n"
+        f"opt = Proximal(net.parameters())\n{LOOP}    net(x).mean().backward()\n"
+        "    opt.step(server)\n",
+        "opt.step(server)",
+        "opt.step(server); opt.zero_grad()",
+    ),
 }
 
 
@@ -524,3 +534,17 @@ class Memory(nn.Module):
     files = {home + name: text for name, text in files.items()}
     report = run(save(tmp_path, {"pyproject.toml": "", **files}), "--format", "json").json
     assert [each["rule"] for each in report["findings"]] == ["graph-accumulation"]
+
+
+@pytest.mark.parametrize(
+    ("body", "rules"),
+    [
+        ("print(options.skip_zero_grad)", ["cut-graph"]),
+        ("for each in weights: each.grad.data.zero_()", []),
+        ("for each in weights: each.grad = None", []),
+    ],
+)
+def test_only_a_skipped_function_that_zeroes_may_have_zeroed(monkeypatch, body, rules):
+    monkeypatch.setattr(limits, "COLD_CALL_DEPTH", 0)
+    step = "    net(x).mean().backward()\n    opt.step()\n    finish()\n"
+    assert rules_in(f"{NETS}def finish():\n    {body}\n{LOOP}{step}") == rules

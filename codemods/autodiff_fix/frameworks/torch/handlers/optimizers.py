@@ -10,6 +10,7 @@ from autodiff_fix.execution.values import (
     NONE,
     Class,
     External,
+    Function,
     HeapObject,
     Node,
     Number,
@@ -27,7 +28,7 @@ from autodiff_fix.interpreter import calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL, GET_ANY_ATTRIBUTE, Overlay
 from autodiff_fix.interpreter.standard_library import harmless, opaque
-from autodiff_fix.sources.ast_queries import argument, last_name
+from autodiff_fix.sources.ast_queries import argument, last_name, parameters
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -41,6 +42,8 @@ overlay.method((Helper, Unknown), "update", "unscale_")(bookkeeping)
 
 # The cell that marks an unknown object whose `zero_grad` has been called.
 _ZEROED = "<zeroed>"
+# The cell that marks an optimizer of the project's, whose `step` takes only data.
+_CALLS_NO_CLOSURE = "<calls no closure>"
 _ADDS_TO_GROUPS = re.compile(r"(?:\[.*\]\[.params.\])?(?:\.(?:append|extend)\(|\s*\+?=[^=])")
 # An optimizer with such code may take passes, or clear gradients, by itself.
 _DOES_MORE = re.compile(r"zero_grad|backward|autograd|\.grad\s*=[^=]|grad[\w.]*\.(?:zero|fill)_")
@@ -83,9 +86,18 @@ def _new_own_optimizer(machine: Machine, cls: Class, name: str, given: Call) -> 
         return None
     optimizer = machine.emit(Optimizer, given.site)
     _hold(machine, optimizer, given.get(0, "params") or NONE, given.site)
+    step = function_in(definitions.find(machine, cls.lineage, "step", given.site))
+    if step and not _calls_its_argument(step):
+        optimizer.cells[_CALLS_NO_CLOSURE] = NONE
     if ".data" in text:  # PyTorch does not notice such an update.
         optimizer.exact, optimizer.models = False, []
     return optimizer
+
+
+def _calls_its_argument(step: Function) -> bool:
+    """It may take other things, such as the weights of a server."""
+    own = {*parameters(step.node), "step"}
+    return any(last_name(e) in own for e in ast.walk(step.node) if isinstance(e, ast.Call))
 
 
 @overlay.method(External, GET_ANY_ATTRIBUTE)
@@ -125,7 +137,9 @@ def _hold(machine: Machine, optimizer: Optimizer, weights: Value, site: Site) ->
 @overlay.method((Optimizer, Unknown), "step")
 def _step(machine: Machine, receiver: HeapObject, name: str, given: Call) -> Value | None:
     site, optimizer, closure = given.site, object_behind(receiver), given.get(0, "closure")
-    if given.values and not (closure and calls.is_function(closure)):
+    if _CALLS_NO_CLOSURE in optimizer.cells and not any(map(calls.is_function, given.values)):
+        closure = None
+    elif given.values and not (closure and calls.is_function(closure)):
         return None
     if isinstance(optimizer, Node) and _ZEROED not in optimizer.cells:
         called = getattr(getattr(site.node, "func", None), "value", None)

@@ -19,7 +19,10 @@ from autodiff_fix.index.grouping import grouped
 from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
 
-_ZEROES = re.compile(r"(?:zero|clear|reset)\w*grad|grad\w*(?:zero|clear|reset)|\.grad\s*=[^=]")
+_ZEROES = re.compile(r"(?:zero|clear|reset)\w*grad|grad\w*(?:zero|clear|reset)")
+_CODE_THAT_ZEROES = re.compile(
+    rf"(?:{_ZEROES.pattern})\w*\(|[.\"']zero_grad\b|\.grad(?:\.data)?(?:\s*=[^=]|\.(?:zero|fill)_)"
+)
 _COMMENT_LINE = re.compile(r"(?m)^\s*#.*")
 # What is given an optimizer or a model for these purposes leaves its gradients alone.
 _LEAVES_GRADIENTS = re.compile(
@@ -36,7 +39,7 @@ def may_be_zeroed_unseen(
 ) -> bool:
     subject, weights = stepped_by(step), weights_of(facts)
     skipped = (each.file.lines_of(each.node) for each in set(run.skipped))
-    if any(_ZEROES.search(_COMMENT_LINE.sub("", each)) for each in skipped):
+    if any(_CODE_THAT_ZEROES.search(_COMMENT_LINE.sub("", each)) for each in skipped):
         return True
     nodes = run.nodes_between(loop.started, loop.ended + 1)
     names = {last_name(e.site.node) for e in nodes if e.op == Op.CALL and not _is_foreign(facts, e)}
