@@ -436,3 +436,35 @@ def update(context):
 {caller}
 """
     assert safeties(code) == [safety]
+
+
+def test_two_networks_that_teach_each_other_keep_no_graph_safely():
+    code = f"""{TORCH}
+peer = nn.Sequential(nn.Linear(3, 1), nn.Tanh())
+peer_opt = torch.optim.SGD(peer.parameters(), lr=0.1)
+for x, y in loader:
+    opt.zero_grad(); peer_opt.zero_grad()
+    own, other = model(x), peer(x)
+    ((own - y) ** 2 + (own - other) ** 2).mean().backward()
+    ((other - y) ** 2 + (other - own) ** 2).mean().backward()
+    opt.step(); peer_opt.step()
+"""
+    assert safeties(code) == ["unsafe"]
+    joint = "opt.add_param_group({'params': peer.parameters()})\nfor x, y in loader"
+    code = code.replace("for x, y in loader", joint).replace("; peer_opt.", "#")
+    assert safeties(code) == ["safe"]
+
+
+def test_no_graph_is_safely_kept_for_a_judge_that_may_need_none():
+    code = f"""{TORCH}
+near, far = nn.Linear(1, 1), nn.Linear(1, 1)
+others = [torch.optim.SGD(near.parameters()), torch.optim.SGD(far.parameters())]
+for x, y in loader:
+    for each in [opt, *others]: each.zero_grad()
+    out = model(x)
+    F.mse_loss(out, y).backward()
+    near(out).mean().backward()
+    far(out).mean().backward()
+    for each in [opt, *others]: each.step()
+"""
+    assert set(safeties(code)) == {"unsafe"}

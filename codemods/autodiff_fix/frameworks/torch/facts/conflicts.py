@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from autodiff_fix.execution import limits, operations
+from autodiff_fix.execution import limits
 from autodiff_fix.execution.certainty import expects_error, happen_together, is_usual_repeat
 from autodiff_fix.execution.context import Loop, call_path, loop_between
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import is_uncut, leading_to, upstream
-from autodiff_fix.execution.values import Cut, HeapObject, Node, Op
+from autodiff_fix.execution.values import Cut, Node, Op
 from autodiff_fix.frameworks.common import hints
-from autodiff_fix.frameworks.torch.events import GradientRead, Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.detach_points import (
     cut_at_definitions,
@@ -24,10 +22,9 @@ from autodiff_fix.frameworks.torch.facts.detach_points import (
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_between
+from autodiff_fix.frameworks.torch.facts.retaining import compares_embeddings, doubt_about_retaining
 from autodiff_fix.frameworks.torch.facts.saved_tensors import is_followed_elsewhere, surely_saves
 from autodiff_fix.frameworks.torch.facts.stale_weights import Stale, stale_in
-from autodiff_fix.frameworks.torch.names import COMPARES_EMBEDDINGS
-from autodiff_fix.sources.ast_queries import argument
 from autodiff_fix.sources.sites import Site
 
 # Of many passes through one node, a later one is compared with this many before it.
@@ -111,7 +108,16 @@ def conflicts_in(facts: Facts) -> list[Conflict]:
     for conflict in found:
         if conflict.certain:
             _prescribe(facts, conflict)
+    _share_doubts(found)
     return found
+
+
+def _share_doubts(conflicts: list[Conflict]) -> None:
+    """Where a pass may be there to be detached, no graph is safely retained for it."""
+    retained = [each for each in conflicts if each.certain and each.remedy is Remedy.RETAIN]
+    doubts = {(e.second, node): e.doubt for e in retained if e.doubt for node in e.shared}
+    for each in (each for each in retained if not each.doubt):
+        each.doubt = next(filter(None, map(doubts.get, each.visits)), "")
 
 
 def _given_to_several_losses(first: Pass, second: Pass, shared: list[Node]) -> set[Node]:
@@ -186,7 +192,7 @@ def _prescribe(facts: Facts, conflict: Conflict) -> None:
         if conflict.stale and not _try_label(facts, conflict):
             conflict.remedy = Remedy.RECOMPUTE
         elif not conflict.stale:
-            conflict.doubt = _doubt_about_retaining(facts, first, second, shared)
+            conflict.doubt = doubt_about_retaining(facts, first, second, shared)
 
 
 def _try_detaching(facts: Facts, conflict: Conflict) -> bool:
@@ -247,101 +253,8 @@ def _try_label(facts: Facts, conflict: Conflict) -> bool:
     cuts = cuts or cut_at_uses(facts, second, shared, common, is_spare)
     if cuts:
         conflict.remedy, conflict.cuts, conflict.parted = Remedy.LABEL, cuts, [first, second]
-        if any(map(_compares_embeddings, fed - shared)):
+        if any(map(compares_embeddings, fed - shared)):
             conflict.doubt = (
                 "an embedding is usually meant to be trained, and computed in each round"
             )
     return bool(cuts)
-
-
-def _doubt_about_retaining(facts: Facts, first: Pass, second: Pass, shared: set[Node]) -> str:
-    weights = weights_of(facts)
-    if _is_gradient_in_loss(facts, first, second):
-        return "the gradient is a constant in the next loss, unless it has `create_graph=True`"
-    if first.event.returns_gradients or second.event.returns_gradients:
-        return ""
-    if shared.isdisjoint(first.needed | second.needed):
-        return "nothing that is trained lies behind what they share, so that needs no graph at all"
-    behind = {weights.owner_of(node) for node in upstream(shared, is_uncut)}
-    if any(each.leaks_into & behind or each.trains_adversary for each in (first, second)):
-        return "each loss would then also train the other's network"
-    if any(root.origin in second.reach for root in first.roots) and not _is_probed(first, second):
-        return "the first loss would then be counted twice"
-    reads = first.run.between(GradientRead, first.event.time, second.event.time)
-    is_stepped = any(map(weights.optimizers_of, first.owned - first.unsure))
-    if is_stepped and any(not weights.optimizers_of(each.subject) for each in reads):
-        return "the first pass may be there for an input's gradient, yet the step would apply it"
-    if any(_is_target_of(node, shared) for node in second.reach.keys() - first.reach.keys()):
-        return "the target of a loss is usually meant to be constant"
-    if any(weights_a_log_probability(each, shared) for each in (first, second)):
-        return "a value that weights a log-probability is usually meant to be constant"
-    of_shared = {each for owner in behind if owner for each in weights.optimizers_of(owner)}
-    for own, other in ((first, second), (second, first)):
-        # As with a critic's loss, beside an actor's loss that goes through the critic.
-        optimizers = {each for owner in own.owned for each in weights.optimizers_of(owner)}
-        others = {each for owner in other.owned for each in weights.optimizers_of(owner)}
-        # A custom function on the way, such as a gradient reversal, shows that this is meant.
-        is_meant = any(e.op == "apply" for e in other.reach.keys() - own.reach.keys())
-        is_behind = own.owned <= behind or (optimizers <= of_shared and not is_meant)
-        if is_behind and optimizers and optimizers < others:
-            return "one loss would then also train the network that the other loss is for"
-    if _may_step_in_between(facts, first, second, behind):
-        return "the step in between may change the weights that they share"
-    return ""
-
-
-def _may_step_in_between(
-    facts: Facts, first: Pass, second: Pass, owners: Set[HeapObject | None]
-) -> bool:
-    """An optimizer whose weights are not all known may hold any that no other in the run steps."""
-    weights = weights_of(facts)
-    steps = first.run.between(Step, first.event.time, second.event.time)
-    is_vague = any(weights.is_open(e.optimizer) or e.optimizer in weights.guessed for e in steps)
-    networks = [each for each in owners if each and weights.is_network(each)]
-    stepped = {step.optimizer for step in first.run.all(Step)}
-    is_placed = all(not stepped.isdisjoint(weights.optimizers_of(each)) for each in networks)
-    return is_vague and not (networks and is_placed)
-
-
-def _is_gradient_in_loss(facts: Facts, first: Pass, second: Pass) -> bool:
-    """As in a gradient penalty, and unlike a gradient that perturbs a network's input."""
-    is_source = weights_of(facts).is_source
-    in_loss = upstream(second.roots, lambda node: is_uncut(node) and not is_source(node))
-    return any(node.op == Op.GRADIENT and node.site == first.event.site for node in in_loss)
-
-
-def _is_target_of(loss: Node, shared: set[Node]) -> bool:
-    if not hints.suggests_loss(loss.op) or _compares_embeddings(loss):
-        return False
-    return [parent.origin in shared for _, parent in loss.parents[:2]] == [False, True]
-
-
-def _compares_embeddings(node: Node) -> bool:
-    return any(word in node.op.lower() for word in COMPARES_EMBEDDINGS)
-
-
-def _is_probed(first: Pass, second: Pass) -> bool:
-    """Whether the passes pick out different gradients of one output."""
-    start, end = first.event.time, second.event.time
-    is_read = bool(first.run.between(GradientRead, start, end))
-    return is_read or argument(first.event.site.node, 0, "gradient") not in (
-        None,
-        first.event.loss.node,
-    )
-
-
-def weights_a_log_probability(this: Pass, shared: set[Node]) -> bool:
-    fed = leading_to(this.reach, shared.__contains__)
-
-    def is_log_probability(node: Node) -> bool:
-        near = upstream(
-            [node], lambda each: each.op in (Op.USE, "neg", "gather", "squeeze", "stack")
-        )
-        return any(each.op in operations.LOG_PROBABILITIES for each in near)
-
-    return any(
-        node.op in operations.PRODUCTS
-        and any(is_log_probability(parent) for _, parent in node.parents)
-        and any(parent in fed and not is_log_probability(parent) for _, parent in node.parents)
-        for node in this.reach
-    )

@@ -15,11 +15,11 @@ from autodiff_fix.execution.values import Array, Cut, Node, Number, Op, Tensor
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward
-from autodiff_fix.frameworks.torch.facts.conflicts import weights_a_log_probability
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import (
     passes_through,
 )
+from autodiff_fix.frameworks.torch.facts.retaining import weights_a_log_probability
 from autodiff_fix.frameworks.torch.facts.scalars import has_no_axes
 from autodiff_fix.rules.records import Declined
 from autodiff_fix.rules.shared.naming import Speller
