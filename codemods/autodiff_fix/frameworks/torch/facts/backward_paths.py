@@ -48,6 +48,11 @@ class Pass:
     def roots(self) -> list[Node]:
         return [root for _, root in self.event.roots]
 
+    @property
+    def is_for_training(self) -> bool:
+        """It adds to `.grad`, and is not there to provoke an error."""
+        return not (self.event.returns_gradients or self.event.context.expected_error)
+
 
 class Timeline:
     """What is done to each owner's weights and gradients in one run."""

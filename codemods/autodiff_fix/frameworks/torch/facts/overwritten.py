@@ -14,6 +14,7 @@ from autodiff_fix.execution.certainty import (
     is_tested_within,
 )
 from autodiff_fix.execution.conditions import Guard
+from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.events import InPlace
 from autodiff_fix.execution.facts import Facts, count_in_files, derived
 from autodiff_fix.execution.runs import Execution, between
@@ -106,8 +107,13 @@ def _is_noticed(facts: Facts, found: Overwritten) -> bool:
 
 def _is_recomputed(saver: Node, write: InPlace) -> bool:
     """A checkpointed function saves nothing until the pass runs it again."""
-    frames = set(saver.context.frame.stack()) - set(write.context.frame.stack())
+    frames = _left_before(saver, write)
     return any(each.call and last_name(each.call.node) == "checkpoint" for each in frames)
+
+
+def _left_before(saver: Node, write: InPlace) -> set[Frame]:
+    """The calls around the saver that have returned by the time of the write."""
+    return set(saver.context.frame.stack()) - set(write.context.frame.stack())
 
 
 def _is_tensor(saved: Node, saver: Node) -> bool:
@@ -139,8 +145,8 @@ def _happens(facts: Facts, found: Overwritten, guard: Guard) -> bool:
     ended = (each.loop for each in saver.context.iterations if each.loop.ended < write.time)
     if any(is_tested_within(saver.site, saver.context.frame, each) for each in ended):
         return False
-    frames = set(saver.context.frame.stack()) - set(write.context.frame.stack())
-    if any(_depends_on_its_place(e.receiver) for e in frames if isinstance(e.receiver, Instance)):
+    blocks = (each.receiver for each in _left_before(saver, write))
+    if any(_depends_on_its_place(each) for each in blocks if isinstance(each, Instance)):
         return False
     is_saved = conditions.both(guard, this.sure[saver])
     return (

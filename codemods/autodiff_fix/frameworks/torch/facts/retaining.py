@@ -73,7 +73,7 @@ def _may_step_in_between(
     steps = first.run.between(Step, first.event.time, second.event.time)
     is_vague = any(weights.is_open(e.optimizer) or e.optimizer in weights.guessed for e in steps)
     networks = [each for each in owners if each and weights.is_network(each)]
-    stepped = {step.optimizer for step in first.run.all(Step)}
+    stepped = steps_by_optimizer(facts, first.run).keys()
     is_placed = all(not stepped.isdisjoint(weights.optimizers_of(each)) for each in networks)
     return is_vague and not (networks and is_placed)
 

@@ -31,9 +31,7 @@ def constant_terms_in(facts: Facts) -> Iterator[Fault]:
     plain = (
         each
         for each in passes_of(facts)
-        if each.roots
-        and not (each.event.returns_gradients or each.event.context.expected_error)
-        and not has_unfollowed_pass(facts, each.run)
+        if each.roots and each.is_for_training and not has_unfollowed_pass(facts, each.run)
     )
     for this, *_ in grouped(plain, lambda e: [(call_path(e.event), e.roots[0].site)]).values():
         loss = "this loss" if is_in_a_loss(this.roots[0].context.frame) else f"`{loss_name(this)}`"

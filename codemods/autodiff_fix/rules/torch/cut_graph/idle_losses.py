@@ -23,11 +23,7 @@ from autodiff_fix.rules.torch.shared.passes import loss_name
 
 
 def idle_losses_in(facts: Facts) -> Iterator[Fault]:
-    plain = (
-        e
-        for e in passes_of(facts)
-        if not (e.event.returns_gradients or e.event.context.expected_error)
-    )
+    plain = (each for each in passes_of(facts) if each.is_for_training)
     for alike in grouped(plain, lambda each: [call_path(each.event)]).values():
         loss, leaves = loss_name(alike[0]), [_copies_made_leaves(facts, each) for each in alike]
         if all(leaves):  # In some rounds only, it is a way to skip a batch.

@@ -46,7 +46,7 @@ def misdirected_in(facts: Facts) -> Iterator[Fault]:
         if not run.all(Step) or has_unfollowed_pass(facts, run):
             continue
         for this in passes:
-            if not (this.event.returns_gradients or this.event.context.expected_error):
+            if this.is_for_training:
                 yield from _forced_flag(this)
                 yield from _term_on_detached_output(facts, this)
         yield from _unused_losses(facts, run)
