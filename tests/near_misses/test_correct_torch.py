@@ -1426,6 +1426,19 @@ ON_TORCH = {
         "cell(x)",
         "graph-accumulation",
     ),
+    "a gradient ends at an input that a setting picks": (
+        """
+        def slopes(scales):
+            root = net(data).sqrt()
+            distance = root.exp() + 1 if scales else root
+            inputs = distance
+            first = torch.autograd.grad((distance * distance).sum(), inputs)
+            return first, torch.autograd.grad(distance.sin().sum(), inputs)
+        """,
+        "inputs = distance",
+        "inputs = list(net.parameters())",
+        "second-backward",
+    ),
 }
 
 

@@ -468,3 +468,47 @@ for x, y in loader:
     for each in [opt, *others]: each.step()
 """
     assert set(safeties(code)) == {"unsafe"}
+
+
+@pytest.mark.parametrize("joined", ["np.array([-e for e in terms]).sum()", "np.mean(terms)"])
+def test_terms_that_numpy_makes_a_loss_of_are_not_detached(joined):
+    code = f"""{TORCH}
+import numpy as np
+for episode in loader:
+    terms = [model(x).sum() for x in episode]
+    loss = {joined}
+    opt.zero_grad()
+    loss.backward()
+    opt.step()
+"""
+    [finding] = autodiff_fix.check_code(code).findings
+    assert (finding.rule, finding.fix) == ("missing-detach", None)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "grid[i].add_(shared)",
+        "grid[i][:] = shared",
+        "grid.view(-1).index_add_(0, places, shared)",
+        "grid.T[i] = shared",
+        "torch.narrow(grid, 0, i, 1).copy_(shared)",
+        "row = grid[i]; row.add_(shared)",
+        "fill(grid)",
+    ],
+)
+def test_a_graph_that_comes_in_through_a_view_stays_retained(write):
+    code = f"""{TORCH}
+shared = model(torch.ones(3)).exp()
+def fill(rows):
+    rows[1:] = shared
+def filled():
+    grid = torch.zeros(3, 3)
+    for i in range(count):
+        {write}
+    return grid
+model(filled()).sum().backward(retain_graph=True)
+filled().sum().backward()
+"""
+    assert safeties(code) == []
+    assert safeties(code.replace(write, "pass")) == ["safe"]

@@ -902,6 +902,15 @@ def train(depth, batches):
         "torch.tensor",
         "torch.stack",
     ),
+    "a loss module whose name holds the letters of `acc` takes the likeliest class": (
+        "cut-graph",
+        "import torch\nfrom torch import nn\n"
+        "class JaccardLoss(nn.Module):\n"
+        "    def forward(self, scores, target):\n"
+        "        return 1 - (scores.argmax(1) * target).float().mean()\n",
+        "argmax",
+        "softmax",
+    ),
 }
 
 

@@ -77,7 +77,30 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
             result = dataflow.derive(machine, site, "set_item", [whole, value], kind, cut=cut)
             if not dataflow.is_basic_index(index):
                 dataflow.may_save(result)
-            rebind(machine, target.value, result, is_noted=True)
+            write_back(machine, target.value, whole, result)
+
+
+def write_back(machine: Machine, expression: ast.expr, old: Node, new: Node) -> None:
+    """A write to a view, as in `x[i].add_(y)`, puts its graph into the tensor that is viewed."""
+    while not machine.context.no_grad and (viewed := _viewed_by(expression, old.origin)):
+        expression, old = viewed
+        new = dataflow.derive(machine, new.site, "set_item", [old, new])
+    rebind(machine, expression, new, is_noted=True)
+
+
+def _viewed_by(expression: ast.expr, view: Node) -> tuple[ast.expr, Node] | None:
+    if view.site.node is not expression or not (view.operation and view.operation.is_view):
+        return None
+    base = next(iter(view.operands), None)
+    if not isinstance(base, Tensor) or base.origin.op == Op.DATA or dataflow.subject_of(base):
+        return None  # A weight stays the leaf that it is.
+    if isinstance(expression, ast.Call):
+        if len(view.operands) == len(expression.args) + len(expression.keywords):  # A function.
+            return (expression.args[0], base) if expression.args else None
+        expression = expression.func
+    if view.cut or not isinstance(expression, ast.Attribute | ast.Subscript):
+        return None
+    return expression.value, base
 
 
 def rebind(machine: Machine, expression: ast.expr, value: Value, *, is_noted: bool = False) -> None:

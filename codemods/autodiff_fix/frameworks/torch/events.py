@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from autodiff_fix.execution.conditions import Guard
 from autodiff_fix.execution.events import Differentiation, OnWeights, TreatedAsModel, WeightUpdate
@@ -18,6 +18,8 @@ class Backward(HeapObject, Differentiation):
     retain_argument: Site | None
     creates_graph: bool | None
     inputs: list[Node] | None
+    # Where `inputs` is one tensor: those that it may be, and when. The pass ends there.
+    sole_input: dict[Node, Guard] = field(default_factory=dict)
     # `autograd.grad`, which returns the gradients instead of adding them to `.grad`.
     returns_gradients: bool
     # The loss as the call names it.

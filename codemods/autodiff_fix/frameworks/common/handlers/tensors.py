@@ -147,7 +147,7 @@ def _rebind_changed(machine: Machine, target: Site, old: Node, new: Node) -> Non
     is_data = getattr(target.node, "attr", "") == "data" and old.origin.op == Op.DATA
     if not (is_last and isinstance(target.node, ast.expr)) or is_data:
         return
-    assignments.rebind(machine, target.node, new, is_noted=True)
+    assignments.write_back(machine, target.node, old, new)
     frame = machine.context.frame
     while frame.caller and any(identity(each) is old.origin for each in frame.arguments.values()):
         frame = frame.caller

@@ -128,6 +128,9 @@ def _trace(
     both, either = conditions.both, conditions.either
     unsure = event.guard, NEVER, NEVER
     for node in filter(is_uncut, nodes):
+        if len(event.sole_input) > 1 and node in event.sole_input and node.parents:
+            for table in (reach, in_loss, in_network):
+                table[node] = conditions.without(table[node], event.sole_input[node])
         flow, loss, network = reach[node], in_loss[node], in_network[node]
         is_plain = flow == event.guard and loss in (flow, NEVER) and network in (flow, NEVER)
         if not is_plain and any(conditions.is_intricate(e, 4) for e in (flow, loss, network)):

@@ -8,8 +8,10 @@ from functools import partial
 
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.context import Context
+from autodiff_fix.execution.graph import upstream
 from autodiff_fix.execution.values import (
     NONE,
+    Array,
     Class,
     Const,
     Cut,
@@ -25,6 +27,7 @@ from autodiff_fix.execution.values import (
     flag,
     function_in,
     nodes_in,
+    options_of,
 )
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.objects import Helper, may_be_helper
@@ -54,7 +57,7 @@ def _backward(machine: Machine, callee: External, given: Call) -> Value:
 @overlay.method(Node, "backward")
 def _backward_method(machine: Machine, loss: Node, name: str, given: Call) -> Value:
     given = given.with_first(loss)
-    if not _may_be_tensor(given):
+    if not (_may_be_tensor(given) or _is_made_of_tensors(loss)):
         return opaque_calls.call(machine, name, given)
     _record(machine, given, BACKWARD_ARGUMENTS, 1, returns_gradients=False)
     return NONE
@@ -175,6 +178,13 @@ def _may_be_tensor(given: Call) -> bool:
     return bool(origin.parents) or hints.suggests_loss(origin.name)
 
 
+def _is_made_of_tensors(array: Node) -> bool:
+    """NumPy once kept tensors in an array as objects, and their sum was a loss with its graph."""
+    behind = upstream([array], lambda node: isinstance(node, Array))
+    given = (each for each in behind if each is not array)
+    return any(isinstance(each, Tensor) or each.origin.weight_owner for each in given)
+
+
 def _record(
     machine: Machine,
     given: Call,
@@ -204,6 +214,7 @@ def _record(
         retain_argument=site.at(spelled) if spelled else None,
         creates_graph=creates,
         inputs=None if inputs in (None, NONE) else _nodes(machine, inputs, given),
+        sole_input={e.origin: g for g, e in options_of(inputs or NONE) if isinstance(e, Node)},
         returns_gradients=returns_gradients,
         loss=site.at(loss or argument(site.node, 0, signature[0]) or site.node),
     )

@@ -77,6 +77,8 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         match fault:
             case DetachedLoss() if any(fault.cuts[0].site.span == e.at for e in derivatives):
                 pass
+            case DetachedLoss() if fault.cuts[-1].site in taken:
+                pass  # The cut raises, which says more.
             case DetachedLoss():
                 yield _detached_loss(facts, fault)
             case WrongNetwork():
@@ -203,6 +205,7 @@ RULE = Rule(
     page=__doc__,
     check=_check,
     check_alone=_check_alone,
+    yields_to=("missing-detach",),
     errors=(
         "does not require grad and does not have a grad_fn",
         "there are no graph nodes that require computing gradients",

@@ -21,7 +21,7 @@ from autodiff_fix.rules.torch.cut_graph.constant_terms import constant_fault, is
 from autodiff_fix.rules.torch.cut_graph.detached_loss import detached_from
 from autodiff_fix.sources.ast_queries import argument, has_unpacking
 
-_ONLY_MEASURES = re.compile(r"(?i)zero_?one|01|hamming|acc|err|metric|eval|val|test|hard")
+_ONLY_MEASURES = re.compile(r"\b(?:zero ?one|01|hamming|acc|err|metric|eval|val|test|hard)")
 
 
 def constant_losses_in(facts: Facts) -> Iterator[Fault]:
@@ -53,7 +53,7 @@ def _prediction_cut_off(facts: Facts, this: Pass) -> Node | None:
         return None
     frame, is_live = root.origin.context.frame, weights_of(facts).is_live
     name = frame.receiver.of.node.name if isinstance(frame.receiver, Instance) else ""
-    if not hints.names_a_loss(name) or _ONLY_MEASURES.search(name):
+    if not hints.names_a_loss(name) or _ONLY_MEASURES.search(" ".join(hints.words_of(name))):
         return None
     behind = upstream([root], lambda node: not is_live(node))
     cuts = [e for e in behind if e.cut and any(is_live(parent) for _, parent in e.parents)]

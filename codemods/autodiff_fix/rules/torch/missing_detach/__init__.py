@@ -65,6 +65,7 @@ def _fault(facts: Facts, alike: list[Conversion]) -> Fault:
         notes=tuple(notes),
         advice=advice,
         repairs=[] if fed else [partial(detaching_fix, facts, alike)],
+        covers=[site],
         reference=Reference.DETACHED,
     )
 
