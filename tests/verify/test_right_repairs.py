@@ -53,6 +53,46 @@ def test_orders_of_a_stale_graph_repair(runner, tmp_path, repair, verdict, reaso
     assert reason in result.reason
 
 
+OWN_BACKWARD_HALVES = """
+    class Reversal(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.view_as(x))
+        backward = staticmethod(lambda ctx, gradient: -gradient)
+    def slope(x):
+        return torch.autograd.grad(critic(x).sum(), x, create_graph=True)[0].square()
+    from torch.utils.checkpoint import checkpoint
+    def objective(x):
+        action = actor(x)[:, :2]
+        return SCORE.mean()
+"""
+
+
+@pytest.mark.parametrize(
+    "score",
+    [
+        "Reversal.apply(critic(action)).sin()",
+        "checkpoint(critic, action, use_reentrant=True)",
+        "slope(action)",
+    ],
+)
+def test_what_has_its_own_backward_half_is_computed_again(runner, tmp_path, score):
+    objective = OWN_BACKWARD_HALVES.replace("SCORE", score)
+    text = ACTOR_CRITIC.text.replace("    for _ in range(4)", f"{objective}    for _ in range(4)")
+    pair = replace(ACTOR_CRITIC, text=text)
+    result = pair.as_program(runner, tmp_path / "right")
+    assert result.verdict == "match", result.reason
+    assert "repeats the forward pass" in result.reason
+    wrong = pair.repaired_by(OTHER_BATCH).as_program(runner, tmp_path / "wrong")
+    assert wrong.verdict == "mismatch"
+
+
+def test_zeroing_is_not_blamed_for_an_error_that_was_there(runner, tmp_path):
+    text = ACTOR_CRITIC.text.replace("critic_opt.zero_grad(); ", "")
+    repair = {"critic_opt.step()": "critic_opt.step(); critic_opt.zero_grad()"}
+    result = Pair("cut-graph", text, repair, Reference.FRESH_GRADIENTS).as_snippet(runner, tmp_path)
+    assert result.verdict == "inconclusive"
+    assert "modified by an inplace operation" in result.reason
+
+
 def test_network_that_runs_on_its_own_output_is_let_go_whole(runner, tmp_path):
     pair = Pair(
         "second-backward",

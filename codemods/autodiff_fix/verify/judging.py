@@ -17,6 +17,8 @@ from autodiff_fix.verify.subject import Request, Subject
 # A repair under these may rightly change what is logged: a sum of losses is reset instead of cut,
 # or a loss is computed after a step instead of before it.
 _CHANGE_THE_LOG = {Reference.TRUNCATION, Reference.RECOMPUTED}
+# The faults with these readings raise no error, so one that the original raises is another's.
+_SILENT = {Reference.FRESH_GRADIENTS, Reference.ACCUMULATED}
 _SLOW_SECONDS = 5
 _RAN_EAGERLY = "the repair was compared eagerly, since a stand-in does not fit in a graph"
 _ABOUT_SHAPES = re.compile(
@@ -135,6 +137,9 @@ class Trial:
             reason = f"the repaired code fails: {subject.explain(Side.AFTER, after.failure)}"
             if after.failure.outside and subject.mode == "snippet":
                 return self.inconclusive(reason, advice.RUN_THE_PROGRAM)
+            if _SILENT.issuperset(subject.references) and _same_error(after.failure, as_is.failure):
+                reason = f"{reason}, as the original does"
+                return self.inconclusive(reason, "repair that fault too, then check again")
             to_try = f"if a stand-in is to blame, {advice.RUN_THE_PROGRAM}"
             return self._verification(
                 Verdict.MISMATCH, None, reason, to_try * bool(after.stand_ins)

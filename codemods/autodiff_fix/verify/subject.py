@@ -87,7 +87,7 @@ class Subject(ABC):
             "deterministic": self.deterministic,
             "references": list(request.references),
             "eager": request.eager,
-            "steady_noise": Reference.RECOMPUTED in self.references,
+            "may_recompute": Reference.RECOMPUTED in self.references,
             "blocks": request.blocks,
             "names": request.names,
             "perturb": request.perturb,

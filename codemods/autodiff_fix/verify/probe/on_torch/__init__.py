@@ -36,7 +36,7 @@ def install(run: ProbeRun) -> None:
     placement.install(run)
     detaching.install(run)
     references.impose(run, Observer(run))
-    if run.job["steady_noise"]:  # Last, so that it acts first, and a replay keeps its draws.
+    if run.job["may_recompute"]:  # Last, so that it acts first, and a replay keeps its draws.
         run.patches.enter_context(SteadyNoise())
 
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -95,26 +96,34 @@ class Observer:
             self.run.outputs.note_names()
             number = self.run.count_gradient()
             self.run.stop_if_done()
-            for listener in self.listeners:
-                listener.before_pass(backward)
+            with self._within_a_pass():  # A listener may take a derivative again.
+                for listener in self.listeners:
+                    listener.before_pass(backward)
             if first == "tensors" and not self.run.updates:
                 self._reached.update((id(leaf), leaf) for leaf in leaves(backward.nodes))
                 self._label(list(self._reached.values()))
         call.arguments[first] = backward.roots if several else backward.roots[0]
         if backward.retain:
             call.arguments["retain_graph"] = True
-        self._in_pass = True
-        try:
-            with ExitStack() as hooks:
-                for node in backward.blocked:
-                    hooks.callback(node.register_prehook(_no_gradients).remove)
-                result = original(*call.args, **call.kwargs)
-        finally:
-            self._in_pass = False
+        with self._within_a_pass(), ExitStack() as hooks:
+            for node in backward.blocked:
+                hooks.callback(node.register_prehook(_no_gradients).remove)
+            result = original(*call.args, **call.kwargs)
         if result is None:
             self._passed_since_zeroing = True
             return None
+        # Such a derivative is a part of a forward pass, which a repair may make at another time.
+        if call.arguments.get("create_graph") and self.run.job["may_recompute"]:
+            return result
         return self._hand_over(result, number)
+
+    @contextmanager
+    def _within_a_pass(self) -> Iterator[None]:
+        self._in_pass = True
+        try:
+            yield
+        finally:
+            self._in_pass = False
 
     def _hand_over(self, gradients: Any, number: int) -> Any:
         if number in self.run.job["perturb"]:

@@ -21,9 +21,11 @@ from .graph import Mode, leaves, map_items, name_of, node_of, nodes_behind, tens
 from .observer import Listener, Pass, unobserved
 
 _REWRAPS = {"detach", "data", "item", "tensor", "as_tensor", "rewrap"}
+_NOT_REPEATED = {"requires_grad_", "backward", "grad", "__set__", "__setitem__"}
 _RANDOM = (
     *("dropout", "rand", "lstm", "gru", "rnn", "attention", "gumbel", "normal", "uniform"),
     *("bernoulli", "multinomial", "poisson", "exponential", "gamma", "dirichlet", "rrelu"),
+    "custom",
 )
 _DEEPEST_GRAPH = 5000
 
@@ -68,6 +70,8 @@ class _Call:
         self.cuts = False
         self.at_finding = False
         self.random_state: RandomState | None = None
+        # The weights that a custom operation has read without being given them.
+        self.inner_weights: list[_Input] = []
 
 
 def rewrap(data: Any, *ignored: Any, **also_ignored: Any) -> Any:
@@ -110,7 +114,9 @@ class Replay(Mode, Listener):
         self._snapshots = WeakIdKeyDictionary()
         self._replayed: dict[_Call, list[Any] | None] = {}
         self._mend_all = False
+        self._custom_calls: list[_Call] = []
         self._call = placement.caller()
+        run.patches.set(torch.autograd.Function, "apply", self._custom_operation())
         run.patches.enter_context(self)
         run.patches.callback(sys.setrecursionlimit, sys.getrecursionlimit())
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST_GRAPH))
@@ -118,6 +124,18 @@ class Replay(Mode, Listener):
             run.patches.set(type(torch.autograd.Variable), "__call__", self._variable_maker())
             run.patches.set(torch.Tensor, "__init__", self._tensor_initializer())
             run.patches.set(torch, "FloatTensor", _LegacyType(torch.FloatTensor, self))
+
+    def _custom_operation(self) -> Any:
+        """It is made again as a whole, since its backward half is its own."""
+        original = vars(torch.autograd.Function)["apply"].__func__
+
+        def apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+            def custom(*args: Any, **kwargs: Any) -> Any:
+                return original(cls, *args, **kwargs)
+
+            return self.note(custom, args, kwargs, lambda: custom(*args, **kwargs))
+
+        return classmethod(apply)
 
     def _variable_maker(self) -> Any:
         def make(cls: Any, *args: Any, **kwargs: Any) -> Any:
@@ -134,7 +152,9 @@ class Replay(Mode, Listener):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args = tuple(it.real if isinstance(it, _LegacyType) else it for it in args)
-        if name_of(func) in ("requires_grad_", "backward", "grad", "__set__", "__setitem__"):
+        name = name_of(func)
+        is_derivative = name == "grad" and (kwargs or {}).get("create_graph")
+        if name in _NOT_REPEATED and not is_derivative:
             return func(*args, **(kwargs or {}))
         return self.note(func, args, kwargs or {}, lambda: func(*args, **(kwargs or {})))
 
@@ -159,7 +179,14 @@ class Replay(Mode, Listener):
             if any(word in call.name for word in _RANDOM):
                 call.random_state = RandomState(tensors_in((args, kwargs)), kwargs.get("generator"))
             attached = any(getattr(it.value, "requires_grad", False) for it in inputs)
-        result = compute()
+        for outer in self._custom_calls:
+            outer.inner_weights += (it for it in inputs if it.snapshot is not None)
+        around = self._custom_calls
+        self._custom_calls = [*around, call] if call.name == "custom" else around
+        try:
+            result = compute()
+        finally:
+            self._custom_calls = around
         if not attached and not any(it.origin for it in inputs):
             return result
         if self._mends and call.name == "item" and isinstance(result, float):
@@ -219,9 +246,8 @@ class Replay(Mode, Listener):
         if call.cuts and not (call.at_finding or self._mend_all or regardless):
             return None
         new: dict[_Input, Any] = {}
-        map_items(
-            lambda it: isinstance(it, _Input) and new.update({it: self._again(it)}), call.arguments
-        )
+        read = call.arguments, call.inner_weights
+        map_items(lambda it: isinstance(it, _Input) and new.update({it: self._again(it)}), read)
         if not (call.cuts or regardless) and all(value is None for value in new.values()):
             return None
 
