@@ -1439,6 +1439,36 @@ ON_TORCH = {
         "inputs = list(net.parameters())",
         "second-backward",
     ),
+    "the largest loss is one of them, and a running maximum is made of all": (
+        """
+        peak = torch.zeros(())
+        for x in batches:
+            loss = net(x).sum()
+            step(loss)
+            peak = max(peak, loss)
+        """,
+        "max(",
+        "torch.maximum(",
+        "graph-accumulation",
+    ),
+    "a judge is frozen between its call and the other network's pass": (
+        """
+        judge = nn.Linear(2, 1)
+        judge_opt = torch.optim.SGD(judge.parameters())
+        for x in batches:
+            judge.requires_grad_(True)
+            judge_opt.zero_grad()
+            score = judge(net(x)).mean()
+            judge.requires_grad_(False)
+            step(score)
+            judge.requires_grad_(True)
+            judge(x).mean().backward()
+            judge_opt.step()
+        """,
+        "judge.requires_grad_(False)",
+        "pass",
+        "cut-graph",
+    ),
 }
 
 

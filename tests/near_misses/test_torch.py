@@ -512,3 +512,17 @@ filled().sum().backward()
 """
     assert safeties(code) == []
     assert safeties(code.replace(write, "pass")) == ["safe"]
+
+
+def test_a_memory_that_is_written_in_two_statements_is_one_fault():
+    code = f"""{TORCH}
+memory = torch.ones(1)
+for x in loader:
+    out = model(x)
+    memory = memory * (1 - out.sigmoid())
+    memory = memory + out
+    opt.zero_grad()
+    (out * memory.detach()).sum().backward()
+    opt.step()
+"""
+    assert safeties(code) == ["safe"]

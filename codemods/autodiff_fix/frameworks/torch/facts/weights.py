@@ -168,7 +168,7 @@ class Weights:
         is_vague = owner.name in ("g", "d") and owner not in self._applied_as
         return hints.suggests_network(owner.name) and not is_vague
 
-    def may_be_frozen(self, owner: HeapObject, node: Node) -> bool:
+    def may_be_frozen(self, owner: HeapObject, node: Node | Backward) -> bool:
         if not (self._freezes or self._toggles):
             return False
         earlier = [f for whole in wholes(owner) for f in self._freezes.get(whole, ())]

@@ -164,10 +164,11 @@ def _left_over_gradients(facts: Facts, run: Execution) -> Iterator[Fault]:
 
 
 def _trained_by(facts: Facts, this: Pass) -> set[HeapObject]:
-    """The optimizers of the weights that the pass gives a gradient."""
+    """The optimizers of the weights that the pass gives a gradient. One frozen by now gets none."""
     weights = weights_of(facts)
     owners = {weights.owner_of(node) for node in this.reach if weights.is_source(node)}
-    return {each for owner in owners if owner for each in weights.optimizers_of(owner)}
+    trained = (each for each in owners if each and not weights.may_be_frozen(each, this.event))
+    return {each for owner in trained for each in weights.optimizers_of(owner)}
 
 
 def _judged_by(facts: Facts, this: Pass, optimizer: HeapObject) -> set[HeapObject]:

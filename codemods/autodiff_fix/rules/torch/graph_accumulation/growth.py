@@ -12,6 +12,7 @@ from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import (
     comes_from_skipped_call,
     is_linear,
+    is_uncut,
     is_unknown,
     upstream,
 )
@@ -23,6 +24,7 @@ from autodiff_fix.frameworks.torch.events import Backward, GradientRead
 from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.losses import terms_of_losses
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
+from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
@@ -62,11 +64,35 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         writes = between(run.at(Write, store.owner, store.name), loop.started, loop.ended + 1)
         is_replaced = any(not any(map(is_live, nodes_in(each.value))) for each in writes)
         return not (getattr(store.owner, "bounded", False) or is_emptied or is_replaced)
+    trains = run.between(Backward, earlier.time, store.time)
+    if trains and _is_state_that_no_pass_reaches(facts, earlier, store, values):
+        return True
     summed = upstream(values, lambda node: is_joined_or_added(node, is_live))
     # The best loss so far is the earlier value or a new one, and never both.
     combined = (each for each in summed if each.op not in (Op.USE, Op.MERGE))
     parts = upstream(combined, lambda node: is_joined_or_added(node, is_live))
     return not set(nodes_in(earlier.value)).isdisjoint(parts)
+
+
+def _is_state_that_no_pass_reaches(
+    facts: Facts, earlier: Access, store: Access, values: list[Node]
+) -> bool:
+    """Such as a running product or maximum, or a memory that is only read detached."""
+    old, through = nodes_in(earlier.value), passes_through(facts)
+    if any(each.origin in through for each in (*old, *values)):
+        return False
+    computed = (e for e in upstream(values, _only_passes_on) if not _only_passes_on(e))
+    behind = upstream(
+        (each for each in computed if each.time > earlier.time),
+        lambda node: node.time > earlier.time and is_uncut(node) and not node.doubtful,
+    )
+    return not set(old).isdisjoint(behind)
+
+
+def _only_passes_on(node: Node) -> bool:
+    """Python's own `max` and `min` give one of their arguments."""
+    is_pick = getattr(getattr(node.site.node, "func", None), "id", "") in ("max", "min")
+    return is_pick or node.op in (Op.USE, Op.MERGE)
 
 
 def is_joined_or_added(node: Node, varies: Callable[[Node], bool]) -> bool:

@@ -28,6 +28,7 @@ from autodiff_fix.frameworks.torch.facts.losses import roots_of_passes, shown_to
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
+from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.torch.graph_accumulation.growth import grows
 from autodiff_fix.rules.torch.graph_accumulation.unseen_uses import (
     may_be_used_unseen,
@@ -57,7 +58,14 @@ def retained_graphs_in(facts: Facts) -> list[RetainedGraphs]:
         made = {node.origin.site.statement for node in behind if weights_of(facts).is_live(node)}
         return bool(made - {own}) and made - {own} <= totals
 
-    return [each for each in found if not keeps_a_total(each)]
+    def repair(each: RetainedGraphs) -> list[object]:
+        """A value that is updated in several statements is one fault."""
+        store = each.store
+        is_state = isinstance(store, Write) and each.cuts
+        return [(store.owner, store.name, frozenset(each.cuts or ())) if is_state else store]
+
+    left = (each for each in found if not keeps_a_total(each))
+    return [alike[0] for alike in grouped(left, repair).values()]
 
 
 def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
