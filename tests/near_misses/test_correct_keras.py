@@ -412,6 +412,47 @@ ON_KERAS = {
         "True",
         "frozen-attribute",
     ),
+    "a helper that is out of sight may compile the model again": (
+        """
+        from recipes import prepare
+        class Scaled(keras.Model):
+            beta = 1.0
+            def call(self, x):
+                return net(x) * self.beta
+        model = Scaled()
+        model.compile("sgd", "mse")
+        for stage in range(stages):
+            model.beta = stage
+            prepare(model)
+            model.fit(x, y)
+        """,
+        "prepare(model)",
+        "pass",
+        "frozen-attribute",
+    ),
+    "a layer's build only passes shapes on to layers that are built": (
+        """
+        class Chain(keras.layers.Layer):
+            def __init__(self, parts):
+                super().__init__()
+                self.parts = parts
+            def build(self, shape):
+                self.parts[0].compute_output_shape(shape)
+            def call(self, x):
+                return self.parts[0](x)
+        @tf.function
+        def apply(layer, x):
+            return layer(x)
+        for _ in range(3):
+            parts = [keras.layers.Dense(1)]
+            chain = Chain(parts)
+            keras.Sequential(parts).build([None, 2])
+            apply(chain, tf.ones([1, 2]))
+        """,
+        "self.parts[0].compute_output_shape(shape)",
+        "self.gain = self.add_weight(shape=())",
+        "shared-function",
+    ),
 }
 
 

@@ -1469,6 +1469,81 @@ ON_TORCH = {
         "pass",
         "cut-graph",
     ),
+    "a model checks its input before it keeps a term": (
+        """
+        class Router(nn.Module):
+            def forward(self, x):
+                if x.dim() == 2:
+                    scores = net(x)
+                else:
+                    message = "a batch is needed"
+                    raise ValueError(message)
+                self.spread = scores.exp().sum()
+                return scores
+        router = Router()
+        router.spread = 0
+        for x in batches:
+            step(router(x).sum() + router.spread)
+        """,
+        "self.spread = ",
+        "self.spread = self.spread + ",
+        "carried-state",
+    ),
+    "what is no float gives its number": (
+        """
+        def losses(x, criterion):
+            return {"task": criterion(net(x))}
+        def train(criterion):
+            history = []
+            for x in batches:
+                parts = losses(x, criterion)
+                step(parts["task"] * 2)
+                value = parts["task"]
+                history.append(value if isinstance(value, float) else value.item())
+        """,
+        "value.item()",
+        "value",
+        "graph-accumulation",
+    ),
+    "the outputs of one sequence are written into rows": (
+        """
+        cell = nn.GRUCell(2, 2)
+        step(net(cell(first)).sum())
+        state, scores = None, torch.zeros(9, 2)
+        for at, x in enumerate(tokens):
+            state = cell(x, state)
+            scores[at] = net(state)
+        """,
+        "cell(x, state)",
+        "cell(x)",
+        "graph-accumulation",
+    ),
+    "a loader is not what gives a loss its graph": (
+        """
+        for x in torch.utils.data.DataLoader(samples):
+            x.square().sum().backward()
+        """,
+        "(samples)",
+        "(net(samples))",
+        "second-backward",
+    ),
+    "each of several networks has its own optimizer": (
+        """
+        def train(count):
+            critics = [nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)) for _ in range(count)]
+            for at in range(count):
+                critics[at] = critics[at].to("cuda")
+            optimizers = [torch.optim.SGD(each.parameters()) for each in critics]
+            values = [each(data) for each in critics]
+            for value, optimizer in zip(values, optimizers):
+                optimizer.zero_grad()
+                value.square().mean().backward()
+                optimizer.step()
+        """,
+        "optimizer.zero_grad()",
+        "optimizer.zero_grad(); value.sum().backward()",
+        "second-backward",
+    ),
 }
 
 

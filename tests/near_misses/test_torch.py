@@ -495,10 +495,15 @@ for episode in loader:
         "torch.narrow(grid, 0, i, 1).copy_(shared)",
         "row = grid[i]; row.add_(shared)",
         "fill(grid)",
+        "grid.flatten()[:] = shared",
+        "torch._foreach_add_([grid], [shared])",
+        "grid = functools.reduce(lambda total, _: total + shared, places, grid)",
+        "grid = math.prod([grid, shared])",
     ],
 )
-def test_a_graph_that_comes_in_through_a_view_stays_retained(write):
+def test_a_graph_that_two_passes_share_indirectly_stays_retained(write):
     code = f"""{TORCH}
+import functools, math
 shared = model(torch.ones(3)).exp()
 def fill(rows):
     rows[1:] = shared
@@ -526,3 +531,23 @@ for x in loader:
     opt.step()
 """
     assert safeties(code) == ["safe"]
+
+
+def test_a_skipped_call_replaces_what_the_last_one_kept(monkeypatch):
+    code = f"""{TORCH}
+class Router(nn.Module):
+    def forward(self, x):
+        self.spread = model(x).exp().sum()
+router = Router()
+for x in loader:
+    router(x)
+    opt.zero_grad()
+    (model(x).sum() + router.spread).backward()
+    opt.step()
+"""
+    calls = itertools.count()
+    monkeypatch.setattr(
+        Budget, "reason_not_to_follow", lambda *_, **__: "spent" * (next(calls) >= 1)
+    )
+    assert safeties(code) == []
+    assert next(calls) > 1

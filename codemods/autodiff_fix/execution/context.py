@@ -33,6 +33,8 @@ class Frame:
     returns: list[tuple[int, Value]] = field(default_factory=list)
     exits: list[list[int]] = field(default_factory=list)
     consumer: Callable[[Value], None] | None = None
+    # The condition under which it has raised so far.
+    raised: int = 0
 
     def stack(self) -> Iterator[Frame]:
         frame: Frame | None = self

@@ -51,6 +51,7 @@ _TO_HOST = frozenset({"float", "int", "round"})
 _DESCRIBES = frozenset(
     {"len", "str", "repr", "print", "format", "id", "hash", "any", "all", "bool"}
 )
+_NUMBER_TYPES = ("builtins.float", "builtins.int", "numbers.Number", "numbers.Real")
 
 
 def call(machine: Machine, name: str, given: Call) -> Value:
@@ -260,6 +261,8 @@ def is_instance(machine: Machine, value: Value, types: Value, site: Site) -> Val
     guard = truth.for_options(machine, value, test)
     if any(getattr(e, "name", "") in machine.vocabulary.tensor_types for e in contents(types)):
         _doubt_unless_tensor(machine, value, guard, site)
+    elif any(getattr(each, "name", "") in _NUMBER_TYPES for each in contents(types)):
+        _doubt_unless_tensor(machine, value, machine.conditions.negate(guard), site)
     return truth.boolean(machine, guard, site)
 
 

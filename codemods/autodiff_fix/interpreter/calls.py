@@ -28,6 +28,7 @@ from autodiff_fix.execution.values import (
     Table,
     Value,
     function_in,
+    options_of,
 )
 from autodiff_fix.interpreter import (
     attributes,
@@ -177,6 +178,8 @@ def _follow(machine: Machine, function: Function, given: Call) -> Value:
         unseen = opaque_calls.call(machine, function.name, given)
         unseen.doubtful = unseen.may_cut = True  # Its name says nothing of what it does.
         unseen.is_skipped = True
+        if function.owner and function.node in machine.entered:
+            _renew_what_it_keeps(machine, function, given.first, unseen)
         return unseen
     if _is_generator(machine, function):
 
@@ -193,6 +196,22 @@ def _follow(machine: Machine, function: Function, given: Call) -> Value:
         machine.guard = start
         return opaque_calls.call(machine, function.name, given)
     return result
+
+
+def _renew_what_it_keeps(machine: Machine, method: Function, receiver: Value, new: Node) -> None:
+    """What an earlier call computed and left on the object, or on its parts, this one replaces."""
+
+    def is_from_the_method(value: Value) -> bool:
+        frames = value.context.frame.stack() if isinstance(value, Node) and value.parents else ()
+        return any(each.function and each.function.node is method.node for each in frames)
+
+    objects = [receiver] if isinstance(receiver, Instance) else []
+    for owner in objects:
+        for name, value in list(owner.cells.items()):
+            if isinstance(value, Instance) and value.is_network and value not in objects:
+                objects.append(value)
+            elif any(is_from_the_method(each) for _, each in options_of(value)):
+                machine.store(owner, name, new, new.site)
 
 
 def _is_generator(machine: Machine, function: Function) -> bool:

@@ -274,8 +274,8 @@ class Machine:
 
     def store(self, owner: HeapObject, name: str, value: Value, site: Site) -> None:
         old = owner.cells.get(name)
-        if old is not None and self.guard not in (ALWAYS, owner.guard):
-            here = self.conditions.given(self.guard, owner.guard)
+        if old is not None and (guard := self._guard_of_store(owner)) not in (ALWAYS, owner.guard):
+            here = self.conditions.given(guard, owner.guard)
             # Under an intricate condition, the latest value is the best guess.
             if self.conditions.is_intricate(here):
                 self.lose_track(site, "this depends on too many conditions")
@@ -287,6 +287,14 @@ class Machine:
         if self.trail is not None and owner.time <= self._trail_began:
             self.trail.append((owner.cells, name, _ABSENT if old is None else old))
         owner.cells[name] = value
+
+    def _guard_of_store(self, owner: HeapObject) -> Guard:
+        """A caller forgets why a call might have raised, and must not find the old value then."""
+        frame = self.context.frame
+        if frame.raised == NEVER or owner is frame.scope:
+            return self.guard
+        is_certain = self.conditions.either(self.guard, frame.raised) == frame.scope.guard
+        return frame.scope.guard if is_certain else self.guard
 
     def _is_too_intricate(self, options: list[Guarded]) -> bool:
         conditions = self.conditions

@@ -73,7 +73,7 @@ def opaque(machine: Machine, callee: External, given: Call) -> None:
 
 @overlay.function("math.* random.* statistics.*")
 def _number(machine: Machine, callee: External, given: Call) -> Value | None:
-    if callee.last in ("choice", "sample", "choices"):
+    if callee.last in ("choice", "sample", "choices", "prod"):  # These keep a graph.
         return None
     return dataflow.derive(machine, given.site, callee.last, given.values, Number, cut=Cut.HOST)
 

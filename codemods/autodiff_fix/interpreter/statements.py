@@ -137,6 +137,8 @@ def _leave_iteration(machine: Machine, node: ast.Break | ast.Continue) -> None:
 
 
 def _raise(machine: Machine, node: ast.Raise) -> None:
+    frame = machine.context.frame
+    frame.raised = machine.conditions.either(frame.raised, machine.guard)
     machine.guard = NEVER
 
 

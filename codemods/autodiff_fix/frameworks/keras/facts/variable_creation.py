@@ -22,6 +22,7 @@ from autodiff_fix.execution.values import (
     Node,
     Op,
     contents,
+    function_in,
     identity,
 )
 from autodiff_fix.frameworks.common import hints
@@ -260,11 +261,18 @@ def _is_undefined(obj: HeapObject) -> bool:
     )
 
 
+def _does_own_work(build: ast.AST) -> bool:
+    """A `build` that only passes shapes on to its layers has no variables of its own."""
+    calls = (each for each in ast.walk(build) if isinstance(each, ast.Call))
+    return any(last_name(e) not in ("build", "compute_output_shape", "super") for e in calls)
+
+
 def _makes_variables(obj: HeapObject) -> bool:
     if isinstance(obj, Optimizer):
         return obj.has_slots is True
     if isinstance(obj, Instance):
-        return any("build" in cls.members for cls in obj.of.lineage)
+        builds = (function_in(cls.members.get("build")) for cls in obj.of.lineage)
+        return any(each and _does_own_work(each.node) for each in builds)
     if isinstance(obj, Layer):
         return obj.has_weights and not obj.parts and not obj.declares_input
     return _is_undefined(obj)

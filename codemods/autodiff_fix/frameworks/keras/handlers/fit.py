@@ -13,6 +13,7 @@ from autodiff_fix.execution.values import (
     Instance,
     Items,
     Model,
+    Node,
     Op,
     Tensor,
     Traced,
@@ -54,6 +55,14 @@ def _compile(machine: Machine, model: Model, name: str, given: Call) -> Value | 
     machine.record(Compile, site, subject=model)
     machine.store(model, "run_eagerly", given.keywords.get("run_eagerly", NONE), site)
     return NONE
+
+
+@overlay.on_opaque_call.append
+def _may_compile(machine: Machine, result: Node, given: Call) -> None:
+    """Unseen code that is given a model may compile it again."""
+    for model in given.values:
+        if isinstance(model, Model) and _GRAPHS in model.cells:
+            machine.store(model, _GRAPHS, NONE, given.site)
 
 
 @overlay.method(Model, "make_train_function")

@@ -90,6 +90,7 @@ def _is_certain(
             is_frozen
             or not weights.holds_all_of(change.optimizer, owner)
             or not _has_gradient(facts, owner, change)
+            or _is_one_of_a_row(facts, change.optimizer, owner)
         ):
             return False
     elif (
@@ -105,6 +106,14 @@ def _is_certain(
     changed = reduce(conditions.either, (e.guard for e in alike if e.context is change.context))
     when = (conditions.given(each, owner.guard) for each in (changed, this.sure[node]))
     return conditions.compatible(change.guard, owner.guard) and happen_together(conditions, *when)
+
+
+def _is_one_of_a_row(facts: Facts, optimizer: HeapObject, owner: HeapObject) -> bool:
+    """Where each of an unknown number of networks gets an optimizer, the run may pair any two."""
+    holders = weights_of(facts).optimizers_of(owner)
+    path = call_path(optimizer)
+    alike = [each for each in holders if each is not optimizer and call_path(each) == path]
+    return bool(alike) and facts.conditions.whichever_item(optimizer.guard) != optimizer.guard
 
 
 def _is_in_forward(change: Overwrite) -> bool:

@@ -162,7 +162,7 @@ def _retained_by(
     if not trains and (
         _works_out_one_result(facts, loop, behind, saved)
         or _is_rollout(run, earlier, loop)
-        or (isinstance(store, Append) and _is_one_sequence(facts, store, loop))
+        or _is_one_sequence(facts, store, loop)
     ):
         return None
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
@@ -210,14 +210,15 @@ def _is_rollout(run: Execution, store: Access, loop: Loop) -> bool:
     )
 
 
-def _is_one_sequence(facts: Facts, store: Append, loop: Loop) -> bool:
-    """A recurrent state links the entries of a list, so all of them have one graph."""
-    now = store.context.iteration_of(loop)
-    behind = upstream(
-        nodes_in(store.value), lambda e: is_uncut(e) and e.context.iteration_of(loop) == now
-    )
+def _is_one_sequence(facts: Facts, store: Access, loop: Loop) -> bool:
+    """A recurrent state links the entries of a list or the rows of a tensor into one graph."""
+    now, entries = store.context.iteration_of(loop), nodes_in(store.value)
+    if not isinstance(store, Append):
+        rows = (each.operands[-1] for each in entries if each.op == "set_item")
+        entries = [node for each in rows for node in nodes_in(each)]
+    behind = upstream(entries, lambda e: is_uncut(e) and e.context.iteration_of(loop) == now)
     carried = (each for each in behind if each.context.iteration_of(loop) not in (None, now))
-    return any(map(weights_of(facts).is_live, carried))
+    return any(weights_of(facts).is_live(each) for each in carried if each.op != "set_item")
 
 
 def _works_out_one_result(facts: Facts, loop: Loop, behind: list[Node], saved: list[Node]) -> bool:

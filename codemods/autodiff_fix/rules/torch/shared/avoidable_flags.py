@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from autodiff_fix.execution.events import Append, Escape, InPlace, Write
+from autodiff_fix.execution.events import Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
 from autodiff_fix.execution.runs import Execution
@@ -19,7 +19,7 @@ from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_run, passes_of, passes_through
 from autodiff_fix.frameworks.torch.facts.stale_weights import stale_in
-from autodiff_fix.frameworks.torch.facts.storage import Storages
+from autodiff_fix.rules.torch.shared.lost_graphs import may_share_a_lost_graph
 from autodiff_fix.sources.ast_queries import is_true
 from autodiff_fix.sources.sites import Site
 
@@ -71,33 +71,22 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
     if event.creates_graph is not False or not saved or has_unseen_pass(facts, run):
         return True
 
-    if not saved.isdisjoint(_handed_on(facts, run)) or _misses_a_write(facts, this):
+    if not saved.isdisjoint(_handed_on(facts, run)):
         return True
     if run.is_open and run.frames and min(map(by_time, saved)) < run.frames[0].started:
         return True  # The graph is older than the call, which may well be repeated.
     is_stepped = any(step.time > event.time for step in run.all(Step)[-1:])
     if not (is_stepped or is_explained) and any(map(_may_bring_a_graph, this.reach)):
         return True
-    if not is_explained and _may_share_an_unseen_graph(facts, this):
+    if not is_explained and (
+        _may_share_an_unseen_graph(facts, this) or may_share_a_lost_graph(facts, this)
+    ):
         return True
     if any(_hides_state(facts, node) for node in saved):
         return True
     # After a step, the graph is of little use to a caller.
     is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
     return run.is_open and is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
-
-
-def _misses_a_write(facts: Facts, this: Pass) -> bool:
-    """One made through another name for a tensor on the way adds a graph that was not followed."""
-    storages, is_live = Storages(), weights_of(facts).is_live
-    reached = {storages.of(node) for node in this.reach if is_uncut(node)}
-    return any(
-        is_live(node) and node.origin not in this.reach
-        for write in this.run.between(InPlace, 0, this.event.time)
-        if write.is_recorded and storages.of(write.target) in reached
-        for value in write.operands
-        for node in nodes_in(value)
-    )
 
 
 def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
