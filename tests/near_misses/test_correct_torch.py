@@ -1544,6 +1544,31 @@ ON_TORCH = {
         "optimizer.zero_grad(); value.sum().backward()",
         "second-backward",
     ),
+    "a scalar gives its number": (
+        """
+        total = 0
+        for x in batches:
+            loss = net(x).sum()
+            step(loss)
+            total += loss.item() if loss.dim() == 0 else loss
+        """,
+        "loss.dim() == 0",
+        "is_verbose",
+        "graph-accumulation",
+    ),
+    "a slice assignment makes numbers of a list's losses": (
+        """
+        history = []
+        for x in batches:
+            losses = [net(x).sum()]
+            step(losses[0])
+            losses[:] = map(float, losses)
+            history.append(losses[0])
+        """,
+        "map(float, losses)",
+        "map(torch.abs, losses)",
+        "graph-accumulation",
+    ),
 }
 
 

@@ -141,6 +141,10 @@ def write(machine: Machine, whole: Value, index: Value, value: Value, site: Site
     elif isinstance(whole, Table):
         machine.access(Write, site, whole, _cell(index) or ITEM, value)
         put(machine, whole, index, value, site)
+    elif isinstance(whole, Items) and isinstance(index, Items) and isinstance(value, Items | Lazy):
+        new = loops.collect(machine, value, site)  # First, since it may be drawn from the list.
+        remove(machine, whole, site, everything=all(each == NONE for each in contents(index)))
+        extend(machine, whole, new, site)
     elif isinstance(whole, Items):
         machine.access(Write, site, whole, ITEM, value)
         _replace_item(machine, whole, index, value, site)

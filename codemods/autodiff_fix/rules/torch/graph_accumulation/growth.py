@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 from autodiff_fix.execution.certainty import happen_together, is_usual_repeat
 from autodiff_fix.execution.context import Loop
@@ -49,6 +50,8 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         or is_usual_repeat(facts, earlier, store)
     ):
         return False
+    if _is_cut_where_it_can_be(store, is_live):
+        return False
     if any(run.about(GradientRead, node.origin) for node in values):
         return False  # It is kept for its `.grad`.
     if any(left_untrained_by(facts, node) for node in values):
@@ -72,6 +75,27 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
     combined = (each for each in summed if each.op not in (Op.USE, Op.MERGE))
     parts = upstream(combined, lambda node: is_joined_or_added(node, is_live))
     return not set(nodes_in(earlier.value)).isdisjoint(parts)
+
+
+def _is_cut_where_it_can_be(store: Access, is_live: Callable[[Node], bool]) -> bool:
+    """As in `x.item() if x.dim() == 0 else x`: the other arm is for what has no graph."""
+    operands = [each for value in nodes_in(store.value) for each in _operands_of(value)]
+    cuts = (each for each in operands if each.cut and each.parents)
+    asked = {each.parents[0][1].origin for each in cuts if _follows_a_question(each)}
+    fresh = (each for each in operands if each.context.iterations == store.context.iterations)
+    return bool(asked) and all(each in asked for each in fresh if is_live(each))
+
+
+def _follows_a_question(cut: Node) -> bool:
+    """Whether a test of the very tensor, or a `try`, decides on the cut."""
+    tensor = ast.dump(cut.parents[0][1].site.node)
+    for around in takewhile(lambda each: each != cut.site.scope, cut.site.ancestors()):
+        match around.node:
+            case ast.If(test=test) | ast.IfExp(test=test) | ast.Match(subject=test):
+                return tensor in ast.dump(test)
+            case ast.Try():
+                return True
+    return False
 
 
 def _is_state_that_no_pass_reaches(
