@@ -46,6 +46,7 @@ _CALLS = {
         softsign gelu tanhshrink hardshrink softshrink floor ceil round trunc frac sign sgn deg2rad
         rad2deg nan_to_num normalize clone contiguous flatten ravel squeeze t triu tril diag
         diagonal fliplr flipud float double half bfloat16 long int short byte bool detach isnan
+        isneginf isposinf isreal signbit char histc matrix_rank
         isinf isfinite logical_not nonzero argwhere argsort sort bernoulli poisson dropout
         alpha_dropout gumbel_softmax zeros_like ones_like empty_like rand_like randn_like zero
         uniform normal exponential fft ifft rfft fft2 rfft2 fftshift pdist svd qr pinv cov real
@@ -86,6 +87,7 @@ _CALLS = {
     "a, (12,)": "view reshape new_zeros new_ones new_empty",
     "a.t(), (12,)": "reshape",
     "a, (2,), 1.0": "new_full",
+    "a, [1.0]": "new_tensor",
     "a, (2, 4, 3)": "expand broadcast_to repeat tile",
     "a, (1, 0)": "permute flip",
     "a, 0, 1": "transpose swapaxes movedim select",
@@ -108,6 +110,7 @@ _CALLS = {
     "Tensor.where: a, m, b": "where",
     "j, a": "embedding",
     "j": "one_hot bincount unique",
+    "a, 2.0": "isin",
     "u, v": "dot inner outer cross searchsorted bucketize",
     "s": "trace inverse inv det matrix_exp eigh",
     "s + 3 * torch.eye(3)": "logdet",

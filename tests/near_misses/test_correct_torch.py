@@ -1569,6 +1569,16 @@ ON_TORCH = {
         "map(torch.abs, losses)",
         "graph-accumulation",
     ),
+    "a spent result only lends its type and device": (
+        """
+        hidden = net(data)
+        step(hidden.sum())
+        step((net(data) * hidden.new_tensor(2.0)).sum())
+        """,
+        "hidden.new_tensor(2.0)",
+        "hidden.mul(2.0)",
+        "second-backward",
+    ),
 }
 
 

@@ -142,6 +142,7 @@ ceil                               zero    no    no    no
 ceil_                              zero    no    yes   no
 celu                               yes     no    no    yes   0:0
 celu_                              yes     no    yes   yes   0:r
+char                               integer no    no    no
 chunk                              yes     yes   yes   no
 clamp                              yes     no    no    yes   0:0
 clamp_                             yes     no    yes   yes
@@ -261,6 +262,7 @@ hardswish                          yes     no    no    yes   0:0
 hardswish_                         yes     no    yes   yes
 hardtanh                           yes     no    no    yes   0:0
 hardtanh_                          yes     no    yes   yes
+histc                              no      no    no    no
 hstack                             yes     no    no    no
 huber_loss                         yes     no    no    yes   0:0 0:1 1:0 1:1
 hypot                              yes     no    no    yes   0:0 0:r 1:1 1:r
@@ -283,8 +285,12 @@ inv                                yes     no    no    yes   0:r
 inverse                            yes     no    no    yes   0:r
 isclose                            integer no    no    no
 isfinite                           integer no    no    no
+isin                               integer no    no    no
 isinf                              integer no    no    no
 isnan                              integer no    no    no
+isneginf                           integer no    no    no
+isposinf                           integer no    no    no
+isreal                             integer no    no    no
 kl_div                             yes     no    no    yes   0:1 1:0 1:1
 kl_divergence                      yes     no    no    yes
 kron                               yes     no    no    yes
@@ -340,6 +346,7 @@ masked_scatter_                    yes     no    yes   yes   0:1 2:1 1:int
 masked_select                      yes     no    no    yes   0:0 0:1 1:int
 matmul                             yes     no    no    yes   0:1 1:0
 matrix_exp                         yes     no    no    yes   0:0
+matrix_rank                        integer no    no    no
 max                                yes     maybe no    yes   0:0? 0:1 0:r? 1:0 1:1
 max_pool1d                         yes     no    no    yes   0:0
 max_pool2d                         yes     no    no    yes   0:0
@@ -377,6 +384,7 @@ negative_                          yes     no    yes   no
 new_empty                          no      no    no    no
 new_full                           no      no    no    no
 new_ones                           no      no    no    no
+new_tensor                         no      no    no    no
 new_zeros                          no      no    no    no
 nll_loss                           yes     no    no    yes   0:0 0:1 1:int
 nonzero                            integer no    no    no
@@ -449,6 +457,7 @@ sigmoid                            yes     no    no    yes   0:r
 sigmoid_                           yes     no    yes   yes   0:r
 sign                               zero    no    no    no
 sign_                              zero    no    yes   no
+signbit                            integer no    no    no
 silu                               yes     no    no    yes   0:0
 silu_                              yes     no    yes   yes
 sin                                yes     no    no    yes   0:0

@@ -39,7 +39,7 @@ TENSOR_METHODS = (
         fliplr flipud index_add index_fill lgamma logaddexp logcumsumexp logical_xor maximum
         minimum mv nan_to_num nanmean nansum remainder scatter_add sinh tan true_divide
         categorical sample bincount unique count_nonzero allclose isclose new_zeros new_ones
-        new_empty new_full shape size rank
+        new_empty new_full new_tensor shape size rank
     """)
 ) - words("values indices new select")
 # Methods and attributes that give the same tensor, or the same model.
