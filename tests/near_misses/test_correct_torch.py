@@ -1579,6 +1579,67 @@ ON_TORCH = {
         "hidden.mul(2.0)",
         "second-backward",
     ),
+    "a simulator's loss starts from zeros that require a gradient": (
+        """
+        velocity = torch.zeros(2, requires_grad=True)
+        tuner = torch.optim.SGD([velocity])
+        for _ in range(rounds):
+            loss = torch.zeros(1, requires_grad=True)
+            place = torch.empty(2)
+            launch(velocity, place)
+            (loss + place.mean()).backward()
+            tuner.step()
+            tuner.zero_grad()
+        """,
+        "place.mean()",
+        "nn.Linear(2, 1)(place)",
+        "cut-graph",
+    ),
+    "a loaded tensor is a leaf": (
+        """
+        actions = torch.load("actions.pt")
+        for _ in range(rounds):
+            actions.square().sum().backward()
+        """,
+        'torch.load("actions.pt")',
+        'net(torch.load("actions.pt"))',
+        "second-backward",
+    ),
+    "a gradient ends at a result that is told to require one": (
+        """
+        start = (net(data) + 1).clamp(0, 1)
+        start.requires_grad_()
+        for _ in range(rounds):
+            torch.autograd.grad(start.sin().sum(), start)
+        """,
+        ".sum(), start)",
+        ".sum(), list(net.parameters()))",
+        "second-backward",
+    ),
+    "a loss is detached in place before it goes into a row": (
+        """
+        history = torch.zeros(9)
+        for at, x in enumerate(batches):
+            loss = net(x).sum()
+            step(loss)
+            loss.detach_()
+            history[at] = loss
+        """,
+        "loss.detach_()",
+        "pass",
+        "graph-accumulation",
+    ),
+    "a tensor is told by its class": (
+        """
+        import matplotlib.pyplot as plt
+        loss = net(data).sum()
+        step(loss)
+        plt.plot([each.item() if each.__class__ is torch.Tensor else each for each in [loss]])
+        """,
+        "is torch.Tensor",
+        "is float",
+        "missing-detach",
+    ),
 }
 
 

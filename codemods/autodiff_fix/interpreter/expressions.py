@@ -192,7 +192,11 @@ def _compare(machine: Machine, node: ast.Compare) -> Value:
 def _test_of_type(machine: Machine, node: ast.Compare) -> Value | None:
     """`type(x) == torch.Tensor` is a common way to spell `isinstance`."""
     match node:
-        case ast.Compare(ast.Call(ast.Name("type"), [subject]) as call, [op], [types]):
+        case ast.Compare(
+            (ast.Call(ast.Name("type"), [subject]) | ast.Attribute(subject, "__class__")) as call,
+            [op],
+            [types],
+        ):
             if not is_path(subject) or isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE):
                 return None
             value = evaluate(machine, subject)

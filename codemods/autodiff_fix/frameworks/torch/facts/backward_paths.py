@@ -128,7 +128,7 @@ def _trace(
     both, either = conditions.both, conditions.either
     unsure = event.guard, NEVER, NEVER
     for node in filter(is_uncut, nodes):
-        if len(event.sole_input) > 1 and node in event.sole_input and node.parents:
+        if node in event.sole_input and node.parents and (node.saves or len(event.sole_input) > 1):
             for table in (reach, in_loss, in_network):
                 table[node] = conditions.without(table[node], event.sole_input[node])
         flow, loss, network = reach[node], in_loss[node], in_network[node]

@@ -28,7 +28,7 @@ from autodiff_fix.frameworks.common.handlers.tensors import (
     operate,
 )
 from autodiff_fix.frameworks.torch.events import Freeze, GradientRead, NeedsGraph, Zero
-from autodiff_fix.interpreter import calls, dataflow, truth
+from autodiff_fix.interpreter import calls, dataflow, opaque_calls, truth
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import ANY, CHANGE_IN_PLACE, Overlay
 from autodiff_fix.interpreter.standard_library import harmless, opaque
@@ -47,7 +47,7 @@ overlay.function("""
     torch.autograd.set_detect_anomaly torch.autograd.detect_anomaly torch.nn.init.[a-z]*
     torch.cuda.[a-z]* torch.amp.[a-z]* torch.backends.[a-z]*
 """)(harmless)
-overlay.function("torch.load torch.vmap")(opaque)
+overlay.function("torch.vmap")(opaque)
 overlay.function("torch.detach torch.Tensor.detach")(detached)
 overlay.function("torch.is_tensor")(is_tensor)
 
@@ -64,6 +64,13 @@ class Distribution(Unknown):
 """)
 def _constant(machine: Machine, callee: External, given: Call) -> Value:
     return _collecting_gradients(constant(machine, callee, given), given)
+
+
+@overlay.function("torch.load")
+def _load(machine: Machine, callee: External, given: Call) -> Value:
+    loaded = opaque_calls.call(machine, callee.last, given)
+    loaded.saves = False  # A file holds no graph.
+    return loaded
 
 
 @overlay.function("torch.normal")

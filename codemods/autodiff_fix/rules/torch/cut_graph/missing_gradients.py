@@ -119,6 +119,7 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
         for h in last.weight_owners
         if weights.is_network(h)
         and not getattr(h, "parents", ())
+        and not _starts_a_sum(h, optimizer)
         and (not weights.optimizers_of(h) or (is_never_fed and not last.owned))
     ]
     is_known = (
@@ -128,6 +129,11 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
     if orphans and is_known and is_own_pass and not any(map(is_unknown, members)):
         return WrongNetwork(last, step, min(orphans, key=by_time))
     return None
+
+
+def _starts_a_sum(leaf: HeapObject, optimizer: HeapObject) -> bool:
+    """`loss = torch.zeros(1, requires_grad=True)` is no weight that someone forgot."""
+    return getattr(leaf, "op", "") == "zeros" and leaf.time > optimizer.time
 
 
 def _may_be_skipped_without_gradients(facts: Facts, fault: DetachedLoss) -> bool:

@@ -141,7 +141,8 @@ def _retained_by(
     now, losses = store.context.iteration_of(loop), shown_to_have_graphs(facts)
 
     def is_sure(node: Node) -> bool:
-        is_new = node.context.iteration_of(loop) == now
+        is_cut = (node.origin.detached_at or store.time) < store.time
+        is_new = node.context.iteration_of(loop) == now and not is_cut
         return is_new and (not node.doubtful or weights.is_source(node) or node in losses)
 
     behind = upstream(nodes_in(store.value), lambda node: is_uncut(node) and is_sure(node))
