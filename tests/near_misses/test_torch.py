@@ -551,3 +551,19 @@ for x in loader:
     )
     assert safeties(code) == []
     assert next(calls) > 1
+
+
+@pytest.mark.parametrize("call", ["render()", "render(step)"])
+def test_a_callers_closure_may_need_the_retained_graph(call):
+    code = f"""
+import torch
+def optimize(loss_func, render, optimizer):
+    for step in range(300):
+        loss = loss_func({call})
+        optimizer.zero_grad()
+        loss.backward(retain_graph=True)
+        optimizer.step()
+"""
+    assert safeties(code) == []
+    own = "weights = torch.ones(2, requires_grad=True)\n    for step"
+    assert safeties(code.replace("for step", own).replace(f"loss_func({call})", "weights.sin()"))

@@ -10,7 +10,8 @@ grows with each batch. It is worst in validation, where no backward pass frees t
 
 The repair is `.detach()`, not `.item()`, which would change the type and wait for the GPU.
 A layer's running mean, or any buffer that takes in each batch, is such a total. If no program in
-sight trains the layer, it is reported without a fix.
+sight trains the layer, it is reported without a fix. A running product or maximum in a training
+loop is one too, as is a memory that is only read detached.
 
 Fix safety: safe, since no value or gradient changes. It is unsafe where a function returns the
 store to callers that are not all in sight. A store that a backward pass may reach is not reported,

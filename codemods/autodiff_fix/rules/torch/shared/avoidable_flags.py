@@ -10,7 +10,7 @@ from autodiff_fix.execution.events import Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import NONE, Node, Op, Scope, Value, by_time, nodes_in
+from autodiff_fix.execution.values import NONE, Node, Number, Op, Scope, Value, by_time, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Step
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
@@ -20,7 +20,7 @@ from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_run, passes_of, passes_through
 from autodiff_fix.frameworks.torch.facts.stale_weights import stale_in
 from autodiff_fix.rules.torch.shared.lost_graphs import may_share_a_lost_graph
-from autodiff_fix.sources.ast_queries import is_true
+from autodiff_fix.sources.ast_queries import is_true, last_name
 from autodiff_fix.sources.sites import Site
 
 
@@ -82,7 +82,7 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
         _may_share_an_unseen_graph(facts, this) or may_share_a_lost_graph(facts, this)
     ):
         return True
-    if any(_hides_state(facts, node) for node in saved):
+    if any(_hides_state(facts, node) for node in saved) or any(map(_calls_a_closure, this.reach)):
         return True
     # After a step, the graph is of little use to a caller.
     is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
@@ -150,6 +150,16 @@ def _graphs_in(values: Iterable[Value]) -> set[Node]:
 
 def _may_bring_a_graph(node: Node) -> bool:
     return is_unknown(node) and node.op in (Op.ARGUMENT, Op.PART, Op.UNDEFINED)
+
+
+def _calls_a_closure(node: Node) -> bool:
+    """A caller's function that is given no tensor may compute from a graph that was made once."""
+    inputs = [parent for _, parent in node.parents if not isinstance(parent, Number)]
+    return node.op == Op.CALL and len(inputs) == 1 and _is_callee(inputs[0], node)
+
+
+def _is_callee(given: Node, call: Node) -> bool:
+    return _may_bring_a_graph(given) and given.name == last_name(call.site.node)
 
 
 def _hides_state(facts: Facts, node: Node) -> bool:
