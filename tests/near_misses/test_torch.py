@@ -499,6 +499,9 @@ for episode in loader:
         "torch._foreach_add_([grid], [shared])",
         "grid = functools.reduce(lambda total, _: total + shared, places, grid)",
         "grid = math.prod([grid, shared])",
+        "grid = grid.new(shared)",
+        "grid = next(iter(map(lambda row: row + shared, [grid])))",
+        "parts = {'grid': grid}; parts |= {'grid': shared}; grid = parts['grid']",
     ],
 )
 def test_a_graph_that_two_passes_share_indirectly_stays_retained(write):

@@ -152,6 +152,9 @@ def augmented(machine: Machine, node: ast.AugAssign) -> None:
     if isinstance(old, Items) and old.type_name == "list" and isinstance(node.op, ast.Add):
         containers.extend(machine, old, operand, site)
         return
+    if isinstance(old, Table) and isinstance(node.op, ast.BitOr):
+        containers.update(machine, old, operand, site)
+        return
     result = expressions.binary(machine, node.op, old, operand, site)
     if (
         isinstance(old, Tensor | Unknown | Choice)

@@ -18,7 +18,10 @@ from autodiff_fix.frameworks.torch.facts.losses import terms_of_losses
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_between, passes_through
 from autodiff_fix.frameworks.torch.facts.storage import Storages
-from autodiff_fix.sources.ast_queries import AnyFunction, last_name, names_read
+from autodiff_fix.sources.ast_queries import AnyFunction, last_name, names_read, own_nodes
+
+# An array may hold a tensor as an object, and `x.new(tensor)` is an alias of that tensor.
+_MAY_KEEP = ("set_item", "new")
 
 
 def may_share_a_lost_graph(facts: Facts, this: Pass) -> bool:
@@ -37,21 +40,27 @@ def may_share_a_lost_graph(facts: Facts, this: Pass) -> bool:
 def _lost_tensors(facts: Facts, run: Execution) -> list[Node]:
     """Results with a graph that are read, and then are seen to reach neither a pass nor a cut."""
     is_live, through = weights_of(facts).is_live, passes_through(facts)
-    # Under `no_grad` a call may give its argument back, and an array may hold it as an object.
-    cuts = (e for e in run.nodes if e.cut and e.cut is not Cut.NO_GRAD and e.op != "set_item")
+    # Under `no_grad` a call may give its argument back.
+    cuts = (e for e in run.nodes if e.cut and e.cut is not Cut.NO_GRAD and e.op not in _MAY_KEEP)
     cut_off = set(upstream(cuts, lambda node: True))
     reads = [
         each
         for each in run.nodes
         if each.op == Op.USE and not (each in through or each in cut_off or _only_looks(each))
     ]
-    names = {n for e in run.skipped if isinstance(e.node, AnyFunction) for n in names_read(e.node)}
+    names = {name for each in _functions_not_run(run) for name in names_read(each)}
     closed_over = (n for each in run.all(Write) if each.name in names for n in nodes_in(each.value))
     return [
         each
         for each in (*reads, *closed_over)
         if is_live(each) and each.origin.parents and each.origin not in terms_of_losses(facts)
     ]
+
+
+def _functions_not_run(run: Execution) -> set[ast.AST]:
+    entered = {e.function.node if e.function else e.file.tree for e in run.frames}
+    lambdas = {e for scope in entered for e in own_nodes(scope) if isinstance(e, ast.Lambda)}
+    return {e.node for e in run.skipped if isinstance(e.node, AnyFunction)} | (lambdas - entered)
 
 
 def _only_looks(read: Node) -> bool:
