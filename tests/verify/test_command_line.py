@@ -200,3 +200,23 @@ def test_signal_leaves_no_process_and_no_file(tmp_path, name, flags):
     alive = psutil.wait_procs(children, timeout=1)[1]
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
     assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_the_compiler_is_imported_before_a_command_is_observed(tmp_path):
+    """PyTorch 2.11's reads `Tensor.grad.__objclass__`, which the observer's property lacks."""
+    program = """\
+import sys
+import torch
+assert "torch._dynamo" in sys.modules
+net, total = torch.nn.Linear(2, 1), 0
+optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+for x in torch.randn(3, 4, 2):
+    loss = net(x).square().mean()
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    total += loss
+"""
+    save(tmp_path, {"pyproject.toml": "", "main.py": program})
+    command = shlex.join([sys.executable, "main.py"])
+    assert "): match" in run(tmp_path, "--verify-command", command, "--device", "cpu").out

@@ -24,6 +24,7 @@ def warm_up() -> None:
 
 
 def install(run: ProbeRun) -> None:
+    warm_up()  # PyTorch 2.11's compiler cannot be imported once `Tensor.grad` is patched.
     torch.manual_seed(0)
     run.patches.callback(torch.set_default_dtype, torch.get_default_dtype())
     run.patches.callback(torch.set_grad_enabled, True)
