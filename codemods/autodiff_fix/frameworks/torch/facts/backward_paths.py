@@ -18,7 +18,7 @@ from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import HeapObject, Model, Node, Op, by_time
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Backward, GradientRead, Step, Zero
-from autodiff_fix.frameworks.torch.facts.weights import Weights
+from autodiff_fix.frameworks.torch.facts.weights import Weights, is_loader
 from autodiff_fix.sources.ast_queries import last_name
 
 Touch = Step | Zero | GradientRead | Overwrite
@@ -173,7 +173,7 @@ def _is_batch(weights: Weights, element: Node) -> bool:
 def _is_drawn_from_unseen_code(weights: Weights, node: Node) -> bool:
     """Code that makes batches of what it is given is no part of a loss, and may copy the values."""
     source = node.whole if node.op == Op.ELEMENT and _is_drawn(node) else None
-    if source is None or last_name(source.site.node) == "DataLoader":
+    if source is None or is_loader(source):
         return False
     return source.doubtful and not weights.is_source(source)
 

@@ -29,7 +29,7 @@ def _may_bring_a_graph(node: Node) -> bool:
     return _is_unseen_call(node) or (is_unknown(node) and is_uncut(node))
 
 
-def _is_loader(source: Node | None) -> bool:
+def is_loader(source: Node | None) -> bool:
     return source is not None and last_name(source.site.node) == "DataLoader"
 
 
@@ -38,7 +38,7 @@ def _nearest_cause(root: Node, unseen: set[Node]) -> Node:
     node = root
     while not _is_unseen_call(node):
         ways = {parent for _, parent in node.parents if parent in unseen}
-        if len(ways) != 1 or (node.op == Op.ELEMENT and _is_loader(node.whole)):
+        if len(ways) != 1 or (node.op == Op.ELEMENT and is_loader(node.whole)):
             break
         (node,) = ways
     return node

@@ -29,8 +29,8 @@ def may_share_a_lost_graph(facts: Facts, this: Pass) -> bool:
     later = passes_between(facts, this.run, this.event.time, math.inf)
     if not later:
         return False
-    is_last_place = all(loop_between(this.event, each.event) for each in later)
-    loop = loop_between(this.event, later[0].event) if is_last_place else None
+    are_in_later_rounds = all(loop_between(this.event, each.event) for each in later)
+    loop = loop_between(this.event, later[0].event) if are_in_later_rounds else None
     made_by = loop.started if loop else this.event.time
     lost = (each for each in _lost_tensors(facts, this.run) if each.time < later[-1].event.time)
     return any(each.origin.time < made_by for each in lost) or _misses_a_write(facts, this)
