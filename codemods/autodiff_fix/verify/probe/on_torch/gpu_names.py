@@ -118,14 +118,25 @@ def _dtype_of_gpu_type(value: Any) -> Any:
     return value.dtype if isinstance(value, _GpuType) else None
 
 
+class _Engine:
+    """Runs each pass in the mode. `backward` has left it, but hooks and checkpoints need it."""
+
+    def __init__(self, real: Any, mode: Renaming) -> None:
+        self._real = real
+        self._mode = mode
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        with self._mode:
+            return self._real.run_backward(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+
 def redirect(patches: Patches, mode: Renaming) -> None:
     """Enter the mode, and patch the calls that no mode is told of."""
     device = mode.device
     patches.enter_context(mode)
-
-    def differentiate(original: Any, *args: Any, **kwargs: Any) -> Any:
-        with mode:  # `backward` has left it, but hooks and checkpoints run the user's code.
-            return original(*args, **kwargs)
 
     def to_device(tensor: Any, *args: Any, **kwargs: Any) -> Any:
         return tensor.to(device, memory_format=kwargs.get("memory_format", torch.preserve_format))
@@ -140,7 +151,8 @@ def redirect(patches: Patches, mode: Renaming) -> None:
     def restore(original: Any, storage: Any, location: Any) -> Any:
         return original(storage, "cpu" if mode.renamed(location) is device else location)
 
-    patches.wrap(torch.autograd, "_engine_run_backward", differentiate)
+    variable = torch.autograd.Variable
+    patches.set(variable, "_execution_engine", _Engine(variable._execution_engine, mode))
     patches.set(torch.Tensor, "cuda", to_device)
     patches.set(torch.Tensor, "pin_memory", _itself)
     patches.wrap(DeviceContext, "__init__", set_default_device)

@@ -25,7 +25,10 @@ def _with_leaves(original: Any, optimizer: Any, group: Any) -> Any:
     with unobserved():
         for tensor in filter(node_of, tensors_in(group["params"])):
             # In place, since the program goes on with the object that it has.
-            torch.utils.swap_tensors(tensor, tensor.detach().clone().requires_grad_())
+            if hasattr(torch.utils, "swap_tensors"):
+                torch.utils.swap_tensors(tensor, tensor.detach().clone().requires_grad_())
+            else:  # PyTorch 2.1 can do it only for a tensor that is no view.
+                tensor.detach_().requires_grad_()
     return original(optimizer, group)
 
 

@@ -169,7 +169,7 @@ class Replay(Mode, Listener):
                 is_weight = isinstance(value, torch.nn.Parameter) or value.requires_grad
                 may_change = self._refreshes and is_weight and node_of(value) is None
                 snapshot = self._snapshot(value) if may_change else None
-                inputs.append(_Input(value, self._origins.get(value), snapshot))
+                inputs.append(_Input(value, self._origin_of(value), snapshot))
             else:
                 return value
             return inputs[-1]
@@ -204,6 +204,13 @@ class Replay(Mode, Listener):
         call.at_finding = call.cuts and self._run.user.is_at(self._run.job["places"])
         return result
 
+    def _origin_of(self, tensor: Any) -> Any:
+        """PyTorch 2.1 tells no mode of plain indexing, so such a view is noted at its first use."""
+        if tensor not in self._origins and tensor._base is not None and node_of(tensor) is not None:
+            layout = tensor.shape, tensor.stride(), tensor.storage_offset()
+            self.note(torch.as_strided, (tensor._base, *layout), {}, lambda: tensor)
+        return self._origins.get(tensor)
+
     def _snapshot(self, weight: Any) -> Any:
         """One copy serves all the calls that saw the weight with this value."""
         if weight not in self._snapshots or not _are_equal(weight, self._snapshots[weight]):
@@ -215,7 +222,7 @@ class Replay(Mode, Listener):
         with torch.enable_grad():
             for at, root in enumerate(backward.roots):
                 self._mend_all = self._mends and not self._reaches_parameters(root)
-                again = self._again(_Input(root, self._origins.get(root)))
+                again = self._again(_Input(root, self._origin_of(root)))
                 backward.roots[at] = root if again is None else again.reshape(root.shape)
                 if self._refreshes and again is not None and 0 not in root.stride():
                     # The code may log its loss. A write through `.data` leaves the version alone.
