@@ -102,13 +102,13 @@ KINDS = {
 }
 
 
-def program(lines):
-    return HEAD + textwrap.indent("\n".join(lines), "    ") + "\n" + TAIL
+def program(lines, tail=TAIL):
+    return HEAD + textwrap.indent("\n".join(lines), "    ") + "\n" + tail
 
 
-def outcome(folder, lines):
+def outcome(folder, lines, tail=TAIL):
     folder.mkdir()
-    (folder / "main.py").write_text(program(lines))
+    (folder / "main.py").write_text(program(lines, tail))
     return run(folder, "torch")
 
 
@@ -128,3 +128,15 @@ def test_going_backward_first_into_all_weights_poisons_the_other_step(tmp_path):
     poisoned = outcome(tmp_path / "plain", plain)
     assert poisoned.numbers
     assert not poisoned.matches(outcome(tmp_path / "meant", meant))
+
+
+def test_zeroing_before_each_pass_gives_each_batch_its_own_gradient(tmp_path):
+    faulty = ["gen(x).sin().mean().backward()", "kept.append(gen[0].bias.grad.clone())"]
+    followed = ["gen.zero_grad()", *faulty]
+    meant = ["kept.append(slopes(gen(x).sin().mean(), gen)[1][1])"]
+    (finding,) = autodiff_fix.check_code(program(faulty)).findings
+    assert "zero the gradients before each pass" in finding.advice
+    tail = 'print("RESULT", torch.cat(kept).tolist())'
+    right = outcome(tmp_path / "meant", meant, tail)
+    assert outcome(tmp_path / "followed", followed, tail).matches(right)
+    assert not outcome(tmp_path / "faulty", faulty, tail).matches(right)

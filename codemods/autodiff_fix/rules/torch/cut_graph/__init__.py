@@ -16,6 +16,7 @@ These programs mostly run, and learn nothing or the wrong thing:
 - `zero_grad()` stands between the backward pass and its step.
 - The gradients are never zeroed between steps, or in a step's closure, so each step applies all
   earlier batches again. A model's `zero_grad()` does not clear an input that is updated by hand.
+- A loop collects each pass's `.grad`, as for a Fisher matrix or a Jacobian, and never zeroes it.
 - Gradients are to add up over several batches, and are zeroed for each of them.
 
 ```diff
@@ -60,6 +61,7 @@ from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
     missing_gradients_in,
 )
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import NeverZeroed, never_zeroed_in
+from autodiff_fix.rules.torch.cut_graph.summed_readings import summed_readings_in
 from autodiff_fix.rules.torch.cut_graph.untrained_layers import untrained_layers_in
 from autodiff_fix.rules.torch.cut_graph.zeroing import is_in_closure, zeroing_fix
 from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
@@ -86,6 +88,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             case ZeroedTooLate():
                 yield _zeroed_too_late(facts, fault)
     yield from (_never_zeroed(facts, each) for each in never_zeroed_in(facts))
+    yield from summed_readings_in(facts)
     yield from dropped_batches_in(facts)
     yield from untrained_layers_in(facts)
     # Where the optimizer is known, the fault above says more and may have a fix.

@@ -69,11 +69,11 @@ def _applies_gradients(facts: Facts, run: Execution, update: Overwrite) -> bool:
     if _is_of_no_model(facts, run, update.subject):
         reads = run.about(GradientRead, update.subject)
         is_applied = any(each.context.iterations == update.context.iterations for each in reads)
-        return is_applied and not any(map(_takes_the_difference, reads))
+        return is_applied and not any(map(takes_the_difference, reads))
     return not run.all(Zero) and (update.by is not None or ".grad" in update.site.statement.code)
 
 
-def _takes_the_difference(read: GradientRead) -> bool:
+def takes_the_difference(read: GradientRead) -> bool:
     """As in `x.grad - previous`, which expects the sum to grow."""
     user = read.site.parent.node
     return (
@@ -148,7 +148,7 @@ def _between(
         and (zero is None or conditions.implies(first.event.guard, step.guard))
     )
     is_decayed = any(
-        map(_is_changed_by_hand, run.between(GradientRead, last.time, first.event.time))
+        map(is_changed_by_hand, run.between(GradientRead, last.time, first.event.time))
     )
     return NeverZeroed(first, step, loop, zero) if repeats and not is_decayed else None
 
@@ -219,7 +219,7 @@ def zeros_by_optimizer(facts: Facts, run: Execution) -> dict[HeapObject | None, 
     return grouped(run.all(Zero), optimizers)
 
 
-def _is_changed_by_hand(gradient: GradientRead) -> bool:
+def is_changed_by_hand(gradient: GradientRead) -> bool:
     """As by `p.grad.mul_(decay)`, which keeps a part on purpose."""
     statement = gradient.site.statement.node
     method = last_name(statement.value) if isinstance(statement, ast.Expr) else ""

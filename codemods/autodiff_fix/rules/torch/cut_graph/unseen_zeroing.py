@@ -38,19 +38,11 @@ def may_be_zeroed_unseen(
     facts: Facts, run: Execution, last: HeapObject, step: Step | Overwrite, loop: Loop
 ) -> bool:
     subject, weights = stepped_by(step), weights_of(facts)
-    skipped = (each.file.lines_of(each.node) for each in set(run.skipped))
-    if any(_CODE_THAT_ZEROES.search(_COMMENT_LINE.sub("", each)) for each in skipped):
+    if may_be_zeroed_in(facts, run, loop):
         return True
-    nodes = run.nodes_between(loop.started, loop.ended + 1)
-    names = {last_name(e.site.node) for e in nodes if e.op == Op.CALL and not _is_foreign(facts, e)}
-    if any(_ZEROES.search(e.callee) for e in run.during(Escape, loop)):
-        return True
-    if isinstance(subject, Node) and isinstance(step, Step):
-        # A wrapper that was made out of sight may zero the gradients in its own `step`.
-        if _wraps_an_optimizer(subject):
-            return True
-        names.add("step")
-    if any(_ZEROES.search(name) for name in names) or not names.isdisjoint(_zeroing(facts)):
+    # A wrapper that was made out of sight may zero the gradients in its own `step`.
+    is_unknown_optimizer = isinstance(subject, Node) and isinstance(step, Step)
+    if is_unknown_optimizer and (_wraps_an_optimizer(subject) or "step" in _zeroing(facts)):
         return True
     related = weights.families.members(subject) | weights.guessed.get(subject, set())
     for given in related:
@@ -62,6 +54,18 @@ def may_be_zeroed_unseen(
             if is_unknown_code and not (is_searched or leaves_gradients(escape.callee)):
                 return True
     return loop.is_presumed and _may_be_zeroed_by_caller(facts, run, loop)
+
+
+def may_be_zeroed_in(facts: Facts, run: Execution, loop: Loop) -> bool:
+    """By code that was skipped, or by a call that is named as a function that zeroes."""
+    skipped = (each.file.lines_of(each.node) for each in set(run.skipped))
+    if any(_CODE_THAT_ZEROES.search(_COMMENT_LINE.sub("", each)) for each in skipped):
+        return True
+    if any(_ZEROES.search(e.callee) for e in run.during(Escape, loop)):
+        return True
+    nodes = run.nodes_between(loop.started, loop.ended + 1)
+    names = {last_name(e.site.node) for e in nodes if e.op == Op.CALL and not _is_foreign(facts, e)}
+    return any(map(_ZEROES.search, names)) or not names.isdisjoint(_zeroing(facts))
 
 
 def _is_foreign(facts: Facts, call: Node) -> bool:
@@ -85,9 +89,9 @@ def leaves_gradients(callee: str) -> bool:
     return hints.suggests_logging(callee) or bool(_LEAVES_GRADIENTS.search(callee.lower()))
 
 
-def _wraps_an_optimizer(made: Node) -> bool:
+def _wraps_an_optimizer(made: HeapObject) -> bool:
     """What calls itself an optimizer is taken to step as PyTorch's own do."""
-    if last_name(made.site.node).endswith("Optimizer"):
+    if not isinstance(made, Node) or last_name(made.site.node).endswith("Optimizer"):
         return False
     given = (each for each in getattr(made.site.node, "args", ()) if made.op == Op.CALL)
     names = (name for name in map(last_name, given) if "param" not in name)
