@@ -570,3 +570,29 @@ def optimize(loss_func, render, optimizer):
     assert safeties(code) == []
     own = "weights = torch.ones(2, requires_grad=True)\n    for step"
     assert safeties(code.replace("for step", own).replace(f"loss_func({call})", "weights.sin()"))
+
+
+EPOCH = f"""{TORCH}
+def train(learns):
+    total = 0
+    for x in loader:
+        loss = model(x).exp().sum()
+        opt.zero_grad(); loss.backward(); opt.step()
+        total += loss
+    return total
+train(True)
+def resume(job):
+    return job.train(False)
+"""
+
+
+def test_a_total_of_spent_graphs_is_of_no_use_to_an_unseen_caller():
+    assert safeties(EPOCH) == ["safe"]
+    assert safeties(EPOCH.replace("opt.zero_grad();", "if learns: opt.zero_grad();")) == ["unsafe"]
+
+
+def test_what_is_sent_backward_is_no_number():
+    terms = "loss = 0\n        if learns: loss = model(x).exp().sum()"
+    code = EPOCH.replace("loss = model(x).exp().sum()", terms).replace("train(True)", "train(a)")
+    assert safeties(code) == ["safe"]
+    assert safeties(code.replace("opt.zero_grad();", "if learns: opt.zero_grad();")) == [None]

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from autodiff_fix.changes import AddParameter, Detach, Span
-from autodiff_fix.execution.context import Frame
+from autodiff_fix.execution.context import Frame, site_in
 from autodiff_fix.execution.events import Escape
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import (
@@ -140,11 +140,26 @@ def _behind_result(facts: Facts, frame: Frame) -> set[Node]:
 
 def _is_spent_by_its_maker(facts: Facts, node: Node) -> bool:
     """After a pass in the same call has freed the graph, no caller can use it."""
-    return any(
-        node.context.frame in each.event.context.frame.stack()
+    passes = {
+        each.event
         for behind in upstream([node], is_uncut)
         if behind.saves
         for each in passes_through(facts).get(behind, ())
+    }
+    places = filter(None, (site_in(each, node.context.frame) for each in passes))
+    return any(not _is_optional(each, node.site) for each in places)
+
+
+def _is_optional(backward: Site, use: Site) -> bool:
+    """As under `if train:`, which another caller may turn off and still come to the use."""
+    return any(
+        isinstance(branch.node, ast.If)
+        and not use.is_inside(branch)
+        and not all(
+            any("backward" in ast.unparse(each) for each in arm)
+            for arm in (branch.node.body, branch.node.orelse)
+        )
+        for branch in backward.ancestors()
     )
 
 

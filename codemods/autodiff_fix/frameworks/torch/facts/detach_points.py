@@ -17,10 +17,11 @@ from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.scalars import may_be_number
 from autodiff_fix.frameworks.torch.names import FORWARD_METHODS
-from autodiff_fix.sources.ast_queries import is_written
+from autodiff_fix.sources.ast_queries import is_written, names_written
 from autodiff_fix.sources.sites import Site
 
 _EXPRESSIONS = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.BinOp, ast.UnaryOp)
+_EXITS = (ast.Break, ast.Continue, ast.Return)
 _NOT_ONE_TENSOR = operations.RETURNS_SEVERAL | {
     Op.GRADIENT,
     Op.DISTRIBUTION,
@@ -82,7 +83,7 @@ def _can_detach(facts: Facts, question: tuple[Site, Callable[[Node], bool]]) -> 
     if not isinstance(site.node, _EXPRESSIONS) or is_written(site.node):
         return False
     is_filled = is_written(site.parent.node) and getattr(site.parent.node, "value", 0) is site.node
-    if is_filled or site.node in facts.plain_reads:
+    if is_filled or (site.node in facts.plain_reads and not _is_sent_backward(site)):
         return False
     given = facts.nodes_at[site.node]
     superseded = {parent for node in given for _, parent in node.parents}
@@ -94,13 +95,34 @@ def _can_detach(facts: Facts, question: tuple[Site, Callable[[Node], bool]]) -> 
     scope = site.scope
     if getattr(scope.node, "name", "") in FORWARD_METHODS:
         return False
+    through = passes_through(facts)
+    # A use that no pass goes through, such as a total's, is judged by the tensor's other uses.
+    passes = through.get(results[0]) if results else None
+    passes = passes or [each for node in results for each in through.get(node.origin, ())]
     runs_pass = any(
         frame.function and frame.function.node is scope.node
-        for node in results[:1]
-        for each in passes_through(facts).get(node, ())
+        for each in passes
         for frame in each.event.context.frame.stack()
     )
     return runs_pass or is_called_only_in_sight(facts, scope)
+
+
+def _is_sent_backward(use: Site) -> bool:
+    """Its block also calls `backward` on this name, so a number would have raised there."""
+    if not isinstance(use.node, ast.Name):
+        return False
+    name, statement = use.node.id, use.statement
+    block, index = statement.block, statement.index
+    for side in (reversed(block[: index + 1]), block[index:]):
+        for each in side:
+            match each:
+                case ast.Expr(ast.Call(ast.Attribute(ast.Name(called), "backward"))):
+                    if called == name:
+                        return True
+            may_leave = any(isinstance(inner, _EXITS) for inner in ast.walk(each))
+            if may_leave or name in names_written(each):
+                break
+    return False
 
 
 @derived_for
