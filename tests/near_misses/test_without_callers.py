@@ -911,6 +911,15 @@ def train(depth, batches):
         "argmax",
         "softmax",
     ),
+    "a model works out its gradients by hand": (
+        "inplace-op",
+        module(
+            "self.weight = nn.Parameter(torch.ones(2))",
+            "y = (x * self.weight).sigmoid()\n        y += x\n        return y",
+        ),
+        "return y",
+        "self.weight.grad += y\n        return y",
+    ),
 }
 
 

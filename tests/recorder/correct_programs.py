@@ -269,7 +269,7 @@ head(body(data[0])), spare(data[0])
 net = [*body.weights, *head.weights, *spare.weights]
 opt = keras.optimizers.SGD(0.1)
 def update(tape, loss):
-    opt.apply(tape.gradient(loss, net), net)
+    opt.apply_gradients(zip(tape.gradient(loss, net), net))
 """
 TENSORFLOW_END = "print('RESULT', [float(v) for w in net for v in np.ravel(w)])\n"
 

@@ -59,6 +59,9 @@ OWN_BACKWARD_HALVES = """
         backward = staticmethod(lambda ctx, gradient: -gradient)
     def slope(x):
         return torch.autograd.grad(critic(x).sum(), x, create_graph=True)[0].square()
+    def first_row(x):
+        with torch._C.DisableTorchFunction():  # As PyTorch 2.1 indexes.
+            return x[0]
     from torch.utils.checkpoint import checkpoint
     def objective(x):
         action = actor(x)[:, :2]
@@ -72,9 +75,10 @@ OWN_BACKWARD_HALVES = """
         "Reversal.apply(critic(action)).sin()",
         "checkpoint(critic, action, use_reentrant=True)",
         "slope(action)",
+        "first_row(critic(action))",
     ],
 )
-def test_what_has_its_own_backward_half_is_computed_again(runner, tmp_path, score):
+def test_what_no_plain_call_makes_is_computed_again(runner, tmp_path, score):
     objective = OWN_BACKWARD_HALVES.replace("SCORE", score)
     text = ACTOR_CRITIC.text.replace("    for _ in range(4)", f"{objective}    for _ in range(4)")
     pair = replace(ACTOR_CRITIC, text=text)

@@ -36,11 +36,16 @@ from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
 
+# Such a model has a learning rule of its own, and needs no backward pass.
+_ADDS_TO_OWN_GRADIENT = re.compile(r"self\.[\w.]+\.grad(?:\.data)?\s*[-+]=")
+
 
 @overlay.method(Instance, PRESUME_TRAINING)
 def _train_module(machine: Machine, module: Instance, name: str, given: Call) -> Value | None:
     if module.framework != TORCH:
         return None
+    if _ADDS_TO_OWN_GRADIENT.search(module.of.file.lines_of(module.of.node)):
+        return NONE
     site = given.site
     for each in Families().members(module):
         if isinstance(each, Instance):
