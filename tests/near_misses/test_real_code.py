@@ -548,3 +548,30 @@ def test_only_a_skipped_function_that_zeroes_may_have_zeroed(monkeypatch, body, 
     monkeypatch.setattr(limits, "COLD_CALL_DEPTH", 0)
     step = "    net(x).mean().backward()\n    opt.step()\n    finish()\n"
     assert rules_in(f"{NETS}def finish():\n    {body}\n{LOOP}{step}") == rules
+
+
+def test_a_helper_of_tests_is_not_presumed_to_be_called_again(tmp_path):
+    code = f"""{IMPORTS}
+def step(net, opt):
+    net(torch.ones(2)).sum().backward()
+    opt.step()
+def test_one_step():
+    net = nn.Linear(2, 2)
+    step(net, torch.optim.SGD(net.parameters()))
+"""
+    adapting = code.replace("test_one_step()", "test_with(data)")
+    project = save(tmp_path, {"test_steps.py": code, "test_time.py": adapting})
+    findings = run(project, "--format", "json").json["findings"]
+    assert [(each["path"], each["rule"]) for each in findings] == [("test_time.py", "cut-graph")]
+
+
+def test_past_a_limit_only_the_tests_with_a_step_of_their_own_are_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "OBJECTS_PER_TEST_FILE", 0)
+    library = f"{NETS}def learn():\n    net(x).sum().backward()\n"
+    own = "def test_own():\n    y = net(x).exp().sum()\n    y.backward()\n    y.backward()\n"
+    tests = f"from library import learn, net, x\ndef test_learn():\n    learn()\n{own}"
+    project = save(tmp_path, {"library.py": library, "test_library.py": tests})
+    (finding,) = autodiff_fix.check_paths([project]).findings
+    assert finding.rule == "second-backward"
+    project = save(tmp_path, {"test_library.py": tests.replace(own, "")})
+    assert "test_library.py:2" in run(project, "--verbose", "--no-cache").err

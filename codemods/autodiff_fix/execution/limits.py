@@ -23,6 +23,8 @@ NO_UNROLLING_FACTOR = 16
 # budget, which bounds the memory.
 OBJECTS_PER_TASK = 300_000
 STEPS_PER_LATE_RUN = 500
+# Past this many, a test that only calls other code is not run.
+OBJECTS_PER_TEST_FILE = 20_000
 
 LINES_OF_A_HELPER = 15
 CALL_DEPTH = 200

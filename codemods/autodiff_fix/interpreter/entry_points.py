@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from autodiff_fix.execution import limits
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.context import Context, Frame
 from autodiff_fix.execution.facts import Facts
@@ -56,7 +57,7 @@ def interpret(
     machine.hints = hints_in(settings)
     machine.files.update((file.path, file) for file in files)
     is_wanted = machine.is_relevant if is_filtered else lambda site: True
-    runs = [run for file in files for run in _run_file(machine, file, is_wanted)]
+    runs = [run for file in files for run in _run_file(machine, file, is_wanted, len(files) == 1)]
     presumed = [
         run for file in files for run in presumed_runs.presume_training(machine, file, runs)
     ]
@@ -75,7 +76,9 @@ def interpret(
     )
 
 
-def _run_file(machine: Machine, file: File, is_wanted: Callable[[Site], bool]) -> list[Execution]:
+def _run_file(
+    machine: Machine, file: File, is_wanted: Callable[[Site], bool], is_alone: bool
+) -> list[Execution]:
     runs: list[Execution] = []
     machine.script = file
     scope = machine.modules.get(file.path)
@@ -87,7 +90,7 @@ def _run_file(machine: Machine, file: File, is_wanted: Callable[[Site], bool]) -
     frame = Frame(file)
     frame.scope = scope
     with machine.within(Context(frame)):
-        _Entries(machine, file, scope, runs, is_wanted).run_all()
+        _Entries(machine, file, scope, runs, is_wanted, is_alone).run_all()
     return runs
 
 
@@ -112,6 +115,8 @@ class _Entries:
     _scope: Scope
     _runs: list[Execution]
     _is_wanted: Callable[[Site], bool]
+    # A task of several files is there to see every caller of some faulty code.
+    _is_alone: bool
 
     def run_all(self) -> None:
         found = list(_definitions(self._file.tree.body))
@@ -178,7 +183,11 @@ class _Entries:
 
     def _run_function(self, function: Value, node: Definition, on: Instance | None = None) -> None:
         machine, site = self._machine, Site(self._file, node)
-        may_repeat = not presumed_calls.is_a_test(site)
+        is_test = presumed_calls.is_a_test(site)
+        if is_test and self._is_one_test_too_many(site):
+            machine.lose_track(site, "this test was not run, since the effort limit was reached")
+            return
+        may_repeat = not (is_test or presumed_calls.has_tests(self._file))
         repeats = may_repeat and presumed_calls.looks_like_one_step(machine, site)
         if not repeats:
             with _new_run(machine, self._runs, is_open=True) as run, machine.undone_afterwards():
@@ -192,6 +201,13 @@ class _Entries:
                 run.result = presumed_calls.call_repeatedly(machine, function, site)
         machine.entered.add(node)
         machine.coverage.run_alone.add(node)
+
+    def _is_one_test_too_many(self, test: Site) -> bool:
+        """Tests that only call other code mostly go the same way through it, at great cost."""
+        machine, text = self._machine, self._file.lines_of(test.node)
+        is_spent = self._is_alone and machine.clock > limits.OBJECTS_PER_TEST_FILE
+        words = (each.word for each in machine.vocabulary.triggers if each.is_step or each.wraps)
+        return is_spent and not any(word in text for word in words)
 
     def _call_once(self, function: Value, site: Site, on: Instance | None) -> Value:
         machine, name = self._machine, Const(getattr(site.node, "name", ""))

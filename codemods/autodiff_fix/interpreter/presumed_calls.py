@@ -26,6 +26,8 @@ from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.sources.ast_queries import Definition
 from autodiff_fix.sources.sites import File, Site
 
+# One that takes a model is an evaluation, as in a script that adapts at test time.
+_TEST = re.compile(r"def test_\w+\((?:\)|self\b)|\bpytest\b|\bunittest\b")
 _APPLIED_ATTRIBUTE = re.compile(r"self\.(\w+)(?:\.\w+)?\(")
 _ASSIGNED_ATTRIBUTE = re.compile(r"self\.(\w+)\s*(?:[-+*/]?=(?!=)|,|:|\.append\b)")
 
@@ -77,8 +79,16 @@ def _later_methods(cls: ast.ClassDef) -> Iterator[Definition]:
 
 def is_a_test(function: Site) -> bool:
     """By the names that test runners look for. Each calls it once."""
-    is_collected = function.file.path.match("test_*.py") or function.file.path.match("*_test.py")
-    return is_collected and getattr(function.node, "name", "").startswith("test")
+    return _is_collected(function.file) and getattr(function.node, "name", "").startswith("test")
+
+
+def has_tests(file: File) -> bool:
+    """Such a file's helpers are there for its tests, and not for a loop that is out of sight."""
+    return _is_collected(file) and bool(_TEST.search(file.source.text))
+
+
+def _is_collected(file: File) -> bool:
+    return file.path.match("test_*.py") or file.path.match("*_test.py")
 
 
 def looks_like_one_step(machine: Machine, function: Site) -> bool:
