@@ -502,6 +502,9 @@ for episode in loader:
         "grid = grid.new(shared)",
         "grid = next(iter(map(lambda row: row + shared, [grid])))",
         "parts = {'grid': grid}; parts |= {'grid': shared}; grid = parts['grid']",
+        "grid = eval('shared') * 2",
+        "exec('grid[0] = shared')",
+        "grid = locals().get(name, grid) * 2",
     ],
 )
 def test_a_graph_that_two_passes_share_indirectly_stays_retained(write):

@@ -13,6 +13,7 @@ from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import Cut, Node, Op, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.common.names import METADATA
+from autodiff_fix.frameworks.torch.events import Backward
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
 from autodiff_fix.frameworks.torch.facts.losses import terms_of_losses
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
@@ -49,12 +50,30 @@ def _lost_tensors(facts: Facts, run: Execution) -> list[Node]:
         if each.op == Op.USE and not (each in through or each in cut_off or _only_looks(each))
     ]
     names = {name for each in _functions_not_run(run) for name in names_read(each)}
+    if _looks_up_by_text(run):
+        names |= {each.name for each in run.all(Write)}
     closed_over = (n for each in run.all(Write) if each.name in names for n in nodes_in(each.value))
     return [
         each
         for each in (*reads, *closed_over)
         if is_live(each) and each.origin.parents and each.origin not in terms_of_losses(facts)
     ]
+
+
+def _looks_up_by_text(run: Execution) -> bool:
+    """Whether a pass may start from whatever a string names."""
+    roots = (root for each in run.all(Backward) for _, root in each.roots)
+    return any(map(_opens_the_scope, run.nodes)) or any(
+        each.op == Op.CALL and each.site.code.startswith("eval(")
+        for each in upstream(roots, is_uncut)
+    )
+
+
+def _opens_the_scope(node: Node) -> bool:
+    match node.site.node:
+        case ast.Call(ast.Name("exec")) | ast.Call(ast.Name("locals" | "vars"), []):
+            return True
+    return False
 
 
 def _functions_not_run(run: Execution) -> set[ast.AST]:
