@@ -299,3 +299,47 @@ def test_stand_in_takes_a_mask_and_is_the_same_when_called_again(runner, tmp_pat
     )
     result = pair.as_snippet(runner, tmp_path)
     assert (result.verdict, result.fault_shown) == ("match", True), result.reason
+
+
+def test_a_name_that_is_changed_in_place_stands_for_a_tensor(runner, tmp_path):
+    pair = Pair(
+        "inplace-op",
+        """
+        for _ in range(3):
+            out = model(skip)
+            scaled = out * skip
+            skip.index_add_(1, indices, out.detach())
+            optimizer.zero_grad(); scaled.mean().backward(); optimizer.step()
+        """,
+        {"model(skip)": "model(skip.clone())", "out * skip": "out * skip.clone()"},
+    )
+    result = pair.as_snippet(runner, tmp_path)
+    assert (result.verdict, result.fault_shown) == ("match", True), result.reason
+
+
+@pytest.mark.parametrize(
+    ("best", "verdict"), [("x * (losses >= worst)", "match"), ("x * worst", "inconclusive")]
+)
+def test_a_caller_does_not_train_through_a_comparison(runner, tmp_path, best, verdict):
+    pair = Pair(
+        "graph-accumulation",
+        f"""
+        import torch
+        net = torch.nn.Linear(1, 1)
+        def attack(x):
+            worst = torch.zeros(4, 1)
+            for _ in range(3):
+                losses = net(x + torch.randn(4, 1)).square()
+                worst = torch.max(worst, losses)
+                best = {best}
+            return best
+        def train(x):
+            raise SystemExit
+            net(attack(x)).sum().backward()
+        print(attack(torch.ones(4, 1)).sum().item())
+        """,
+        {"max(worst, losses)": "max(worst, losses.detach())"},
+        Reference.AS_IS,
+    )
+    result = pair.as_snippet(runner, tmp_path)
+    assert result.verdict == verdict, result.reason

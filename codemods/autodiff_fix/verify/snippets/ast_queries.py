@@ -167,13 +167,13 @@ def _written(target: ast.expr) -> set[str]:
     return {key(target)} - {""}
 
 
-def attached_names(node: ast.AST) -> set[str]:
+def attached_names(node: ast.AST, skipped: tuple[type, ...] = ()) -> set[str]:
     """The names that a node reads, but for those whose graph it drops."""
-    if isinstance(node, ast.Call) and key(node.func) in _DETACHES:
+    if isinstance(node, skipped) or (isinstance(node, ast.Call) and key(node.func) in _DETACHES):
         return set()
     is_read = isinstance(getattr(node, "ctx", None), ast.Load)
     own = {key(node)} if is_read and isinstance(node, ast.Name | ast.Attribute) else set()
-    return own.union(*map(attached_names, ast.iter_child_nodes(node)))
+    return own.union(*(attached_names(each, skipped) for each in ast.iter_child_nodes(node)))
 
 
 def head_mentions(statement: ast.stmt) -> list[str]:

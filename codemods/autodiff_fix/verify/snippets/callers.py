@@ -115,6 +115,6 @@ def _changed(statement: ast.stmt) -> set[str]:
 
 
 def _attached(statement: ast.stmt) -> set[str]:
-    return {
-        name for part in ast_queries.head(statement) for name in ast_queries.attached_names(part)
-    }
+    """A mask has no graph."""
+    parts = ast_queries.head(statement)
+    return {name for part in parts for name in ast_queries.attached_names(part, (ast.Compare,))}

@@ -26,6 +26,7 @@ _OF_TENSORS = {
     *("detach_", "add_", "mul_", "copy_", "zero_", "clamp", "clamp_", "numel", "tolist"),
     *("assign", "assign_sub", "assign_add", "normal_", "resize_", "view_as", "min", "square"),
 }
+_IN_PLACE_METHOD = re.compile(r"[a-z]\w*[^\W_s]_")  # A plural is what scikit-learn has fitted.
 
 
 def _words(text: str) -> frozenset[str]:
@@ -160,7 +161,8 @@ def _role(name: str, usage: Usage) -> Json:
         return {"kind": "object", "yields": usage.yields or ["inputs", "targets"]}
     is_batch = "indexed" in marks and last in ("data", "batch", "sample") and not attributes
     is_holder = name.lower() in _HOLDER and "operand" not in marks
-    if "keyed" in marks or attributes - _OF_TENSORS or is_batch or is_holder:
+    others = [each for each in attributes - _OF_TENSORS if not _IN_PLACE_METHOD.fullmatch(each)]
+    if "keyed" in marks or others or is_batch or is_holder:
         return {"kind": "object"}
     return _plain_role(name, words, usage)
 
