@@ -58,7 +58,8 @@ class Pair:
         fix = Fix("repair it", Safety.SAFE, (), self.changes_results, edits)
         rule = catalogue()[self.rule]
         finding = Finding(self.rule, edits[0].span, "", "", fix=fix, reference=self.reference)
-        finding = replace(finding, framework=rule.framework, concern=rule.concern)
+        written_for = "tensorflow" if "tensorflow" in self.text else "torch"
+        finding = replace(finding, framework=rule.framework or written_for, concern=rule.concern)
         if importlib.util.find_spec(framework_of(finding)) is None:
             pytest.skip(f"{framework_of(finding)} is not installed")
         changed = {path: Source.from_bytes(path, text.encode()) for path, text in after.items()}

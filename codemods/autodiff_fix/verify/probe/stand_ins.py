@@ -31,6 +31,7 @@ class StandIns:
         self.roles = roles
         self.run = ProbeRun.current
         self.maker = importlib.import_module(f".on_{framework}.stand_ins", __package__).Maker(self)
+        self._framework = framework
         self.unmentioned: list[Any] = []
         self._made: Counter[str] = Counter()
         self._patches = self.run.patches if self.run else Patches()
@@ -145,6 +146,18 @@ class StandIns:
         if self.run:
             self.run.outputs.note(label, value)
         return value
+
+    def trainer(self, function: Any) -> Any:
+        """The function or method, with a training step after each call."""
+        module = importlib.import_module(f".on_{self._framework}.trainer", __package__)
+        take_step = module.Trainer(function)
+
+        def step(*args: Any, **kwargs: Any) -> Any:
+            result, given = take_step(*args, **kwargs)
+            self.result("the arguments", given)  # A caller may rely on a write to one of them.
+            return result
+
+        return step
 
     def rounds(self, items: Iterable[Any]) -> Iterable[Any]:
         """End a loop after a few rounds that took gradients, so that what follows it runs too."""

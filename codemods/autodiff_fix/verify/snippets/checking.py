@@ -1,14 +1,14 @@
 """Finds a snippet for each fix, and judges together the fixes that share one.
 
-The most faithful comes first: a script, then a function with a driver, then the step alone. Each
-gets a short search, and only if none runs do they get a long one.
+The most faithful comes first: a script, a function with a driver, the step alone, and a model that
+is trained alone. Each gets a short search, and only if none runs do they get a long one.
 """
 
 from __future__ import annotations
 
 import ast
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +23,7 @@ from autodiff_fix.verify.keras_backend import other_backend
 from autodiff_fix.verify.runner import Runner, copy_probe
 from autodiff_fix.verify.snippets.callers import Callers
 from autodiff_fix.verify.snippets.declarations import declarations
-from autodiff_fix.verify.snippets.drivers import Driver, drivers_for
+from autodiff_fix.verify.snippets.drivers import Driver, drivers_for, trainers_for
 from autodiff_fix.verify.snippets.imports import Files
 from autodiff_fix.verify.snippets.isolating import isolate
 from autodiff_fix.verify.snippets.rendering import Choices
@@ -38,6 +38,7 @@ from autodiff_fix.verify.snippets.verdicts import Outcome, fails_on_the_device, 
 _MOST_SCRIPTS = 2
 _MOST_IMPORTERS = 30
 _MOST_CALLERS = 6
+_SHOW_UNDER_ANY_TRAINING = ("inplace-op", "lost-leaf", "untracked-parameter")
 _SHORT = Effort(run_seconds=10, runs=20, guesses_in_a_row=6, seconds=5)
 _FOR_A_STEP = Effort(run_seconds=15, runs=40, guesses_in_a_row=20, seconds=12)
 
@@ -133,10 +134,21 @@ class SnippetCheck:
 
     def _parts(self, findings: Sequence[Finding]) -> Iterator[tuple[Snippet, Effort]]:
         places = _places(findings)
-        for driver in drivers_for(self._files, places):
-            sliced = Slice(self._files, driver.path, places, driver.names)
+        yield from self._driven(drivers_for(self._files, places), findings)
+        yield from self._steps_alone(findings)
+        if all(each.rule in _SHOW_UNDER_ANY_TRAINING for each in findings):
+            yield from self._driven(trainers_for(self._files, places), findings)
+
+    def _driven(
+        self, drivers: Iterable[Driver], findings: Sequence[Finding]
+    ) -> Iterator[tuple[Snippet, Effort]]:
+        for driver in drivers:
+            sliced = Slice(self._files, driver.path, _places(findings), driver.names)
             if any(_is_in(sliced, each) for each in findings):
                 yield self._snippet(sliced, driver, findings), _SHORT
+
+    def _steps_alone(self, findings: Sequence[Finding]) -> Iterator[tuple[Snippet, Effort]]:
+        places = _places(findings)
         # The repairs of other faults in the same code must stay whole too.
         others = [each for each in self._repairs.fixed if each.at.path in places]
         for step in steps_around(self._files, places):

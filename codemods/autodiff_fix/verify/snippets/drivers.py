@@ -18,6 +18,7 @@ from autodiff_fix.verify.snippets.imports import Files
 ROUNDS = 3
 
 _SETS_UP = ("__init__", "build", "compile", "setup")
+_FORWARD_PASSES = ("forward", "call")
 _NEW_EACH_ROUND = ("tensor", "indices", "array", "tuple")
 
 Callee = tuple[str, str]
@@ -28,6 +29,8 @@ Callee = tuple[str, str]
 class Driver:
     path: Path
     callees: tuple[Callee, ...]
+    # It also takes a step on what its one callee returns.
+    trains: bool = False
 
     @property
     def names(self) -> set[str]:
@@ -37,13 +40,7 @@ class Driver:
 def drivers_for(files: Files, places: Lines) -> list[Driver]:
     """Ways to reach the places: through the outermost affected functions, then their callers."""
     near, far = [], []
-    for path, lines in places.items():
-        source = files.source(path)
-        if source is None:
-            continue
-        functions = dict(_functions(source))
-        around = {id(each) for line in lines for each in statements_around(source.parse(), line)}
-        affected = [name for name, function in functions.items() if id(function) in around]
+    for path, functions, affected in _functions_around(files, places):
         callers = list(affected)
         for owner, name in callers:
             callers += [
@@ -54,6 +51,25 @@ def drivers_for(files: Files, places: Lines) -> list[Driver]:
         near.append(Driver(path, _outermost(affected, functions)))
         far.append(Driver(path, _outermost(callers, functions)))
     return [driver for driver in dict.fromkeys(near + far) if driver.callees]
+
+
+def trainers_for(files: Files, places: Lines) -> Iterator[Driver]:
+    """Ways to train the model or the loss that has the places, as the analysis presumes."""
+    for path, functions, affected in _functions_around(files, places):
+        passes = [(owner, name) for owner, _ in affected for name in _FORWARD_PASSES]
+        callees = [each for each in passes if each in functions] or _outermost(affected, functions)
+        yield from (Driver(path, (each,), trains=True) for each in callees[:1])
+
+
+def _functions_around(
+    files: Files, places: Lines
+) -> Iterator[tuple[Path, dict[Callee, Function], list[Callee]]]:
+    """Each file, with all its functions and the names of those that hold a place."""
+    for path, lines in places.items():
+        if source := files.source(path):
+            functions = dict(_functions(source))
+            around = {id(it) for line in lines for it in statements_around(source.parse(), line)}
+            yield path, functions, [name for name, it in functions.items() if id(it) in around]
 
 
 def _functions(source: Source) -> Iterator[tuple[Callee, Function]]:
@@ -115,7 +131,8 @@ def driver_text(
                 set_up[f"the_{name} = {value}"] = None
                 value = f"the_{name}"
             texts.append(value if name in positional else f"{name}={value}")
-        for name in _none_by_default(old[callee]):  # Without these, nothing would be trained.
+        # Without these, nothing would be trained.
+        for name in () if driver.trains else _none_by_default(old[callee]):
             if roles.get(name, {}).get("kind") in ("model", "optimizer"):
                 set_up[f'the_{name} = stand_in("{name}")'] = None
                 texts.append(f"{name}=the_{name}")
@@ -138,7 +155,10 @@ def driver_text(
             holder = _instance(owner) if owner else "None"
             for each in added.get(callee, ()):
                 set_up[f"the_{each} = getattr({holder}, {each!r}, None)"] = None
-        call = f"{_instance(owner) + '.' if owner else ''}{name}({', '.join(given)})"
+        function = f"{_instance(owner)}.{name}" if owner else name
+        if driver.trains:
+            set_up[f"the_step = stand_in.trainer({function})"] = None
+        call = f"{'the_step' if driver.trains else function}({', '.join(given)})"
         body.append(f'result = stand_in.result("the result of `{name}`", {call})')
         if side is Side.AFTER and callee in new:
             body += _results_handed_on(old[callee], new[callee], handed_on)

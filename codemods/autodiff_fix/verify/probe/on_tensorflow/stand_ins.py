@@ -78,7 +78,7 @@ class Maker:
 
     def optimizer(self, name: str, role: Json, generator: random.Random) -> Any:
         with tf.init_scope():
-            return _PerModel() if role.get("form") == "shared" else _new_optimizer()
+            return _PerModel() if role.get("form") == "shared" else new_optimizer()
 
     def base_class(self, name: str) -> type:
         def initialize(instance: Any, *args: Any, **kwargs: Any) -> None:
@@ -184,7 +184,7 @@ class _Model(keras.Model):  # type: ignore[misc, name-defined]
         return [0.01 * tf.reduce_sum(tf.square(self.kernel))]
 
 
-def _new_optimizer() -> Any:
+def new_optimizer() -> Any:
     return keras.optimizers.SGD(0.5, momentum=0.5)
 
 
@@ -199,5 +199,5 @@ class _PerModel:
         key = tuple(id(variable) for _, variable in pairs)
         if key not in self._optimizers:
             with tf.init_scope():
-                self._optimizers[key] = _new_optimizer()
+                self._optimizers[key] = new_optimizer()
         return self._optimizers[key].apply_gradients(pairs)
