@@ -32,6 +32,11 @@ from autodiff_fix.frameworks.torch.facts.escapes import hidden_pass_in
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.scalars import is_used_as_tensor, may_be_empty_sum
+from autodiff_fix.frameworks.torch.facts.skipped_uses import (
+    skipped_choice_of_weights,
+    skipped_step_on,
+    skipped_training_on,
+)
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.records import Declined, Fault
@@ -62,6 +67,7 @@ def _doubts(facts: Facts, fault: Fault, fix: Fix) -> Iterator[str]:
         yield from _hidden_code(facts)
         yield from _unfollowed_uses(facts, values)
     yield from _other_callers(facts, detached)
+    yield from _other_settings(facts, detached)
     yield from _untrained_weights(facts, detached)
     yield from _idle_passes(facts, detached)
     yield from _optimized(facts, detached)
@@ -161,6 +167,13 @@ def _is_optional(backward: Site, use: Site) -> bool:
         )
         for branch in backward.ancestors()
     )
+
+
+def _other_settings(facts: Facts, detached: list[Node]) -> Iterator[str]:
+    """A branch that is switched off today must not lose its gradient when it is switched on."""
+    for find in (skipped_training_on, skipped_choice_of_weights, skipped_step_on):
+        if detached and (use := find(facts, detached)):
+            yield f"line {use.line} of {use.file.path.name} is passed over, and may need its graph"
 
 
 def _untrained_weights(facts: Facts, detached: list[Node]) -> Iterator[str]:

@@ -96,9 +96,10 @@ def _can_detach(facts: Facts, question: tuple[Site, Callable[[Node], bool]]) -> 
     if getattr(scope.node, "name", "") in FORWARD_METHODS:
         return False
     through = passes_through(facts)
-    # A use that no pass goes through, such as a total's, is judged by the tensor's other uses.
+    # A use that no pass goes through, such as a total's, is judged by the graph behind it.
+    behind = upstream(results, lambda node: is_uncut(node) and node not in through)
     passes = through.get(results[0]) if results else None
-    passes = passes or [each for node in results for each in through.get(node.origin, ())]
+    passes = passes or [each for node in behind if node.parents for each in through.get(node, ())]
     runs_pass = any(
         frame.function and frame.function.node is scope.node
         for each in passes

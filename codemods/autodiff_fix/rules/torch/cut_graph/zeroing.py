@@ -30,6 +30,7 @@ from autodiff_fix.sources.ast_queries import argument, last_name
 from autodiff_fix.sources.sites import Site
 
 _SKIPS_BAD_BATCHES = re.compile(r"isfinite|isnan|isinf")
+_READS_A_GRADIENT = re.compile(r"(?<!autograd)\.grad\b")
 
 
 def zeroing_fix(facts: Facts, fault: NeverZeroed) -> Fix:
@@ -113,6 +114,7 @@ def _has_one_place(facts: Facts, fault: NeverZeroed, anchor: Site) -> bool:
         isinstance(subject, Optimizer)
         and zeros_by_optimizer(facts, run).keys().isdisjoint((subject, None))
         and not (run.all(GradientRead) or _may_pass_unseen(facts, run, anchor))
+        and not any(_READS_A_GRADIENT.search(each.file.lines_of(each.node)) for each in run.skipped)
         and not _may_be_read_after_step(facts, fault, subject)
         and all(len(weights.optimizers_of(each)) <= 1 for each in parts)
         and _is_one_per_round(facts, passes or run.all(Backward))

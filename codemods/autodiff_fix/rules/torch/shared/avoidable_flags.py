@@ -18,6 +18,7 @@ from autodiff_fix.frameworks.torch.facts.conflicts import Conflict, Remedy, conf
 from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_run, passes_of, passes_through
+from autodiff_fix.frameworks.torch.facts.skipped_uses import skipped_training_on
 from autodiff_fix.frameworks.torch.facts.stale_weights import stale_in
 from autodiff_fix.rules.torch.shared.lost_graphs import may_share_a_lost_graph
 from autodiff_fix.sources.ast_queries import is_true, last_name
@@ -82,11 +83,24 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
         _may_share_an_unseen_graph(facts, this) or may_share_a_lost_graph(facts, this)
     ):
         return True
+    if not is_explained and _is_needed_under_other_settings(facts, this, saved):
+        return True
     if any(_hides_state(facts, node) for node in saved) or any(map(_calls_a_closure, this.reach)):
         return True
     # After a step, the graph is of little use to a caller.
     is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
     return run.is_open and is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
+
+
+def _is_needed_under_other_settings(facts: Facts, this: Pass, saved: set[Node]) -> bool:
+    """A skipped branch gives this graph to another loss, or one from before the loop to this."""
+    if not this.run.skipped:
+        return False
+    around = this.event.context.iterations
+    before = this.run.nodes_between(0, around[-1].loop.started) if around else ()
+    older = [each for each in before if each.saves and each not in passes_through(facts)]
+    live = list(filter(weights_of(facts).is_live, older))
+    return any(skipped_training_on(facts, each) for each in (list(saved), live) if each)
 
 
 def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:

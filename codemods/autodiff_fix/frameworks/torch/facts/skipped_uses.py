@@ -1,0 +1,173 @@
+"""Whether code that the runs passed over would train on a value, were its setting changed."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable, Iterator
+
+from autodiff_fix.execution.events import Append, Write
+from autodiff_fix.execution.facts import Facts, derived, derived_for
+from autodiff_fix.execution.graph import is_uncut, upstream
+from autodiff_fix.execution.values import NONE, Node, nodes_in
+from autodiff_fix.frameworks.torch.events import Step
+from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
+from autodiff_fix.frameworks.torch.facts.passes import passes_through
+from autodiff_fix.index.grouping import grouped
+from autodiff_fix.sources.ast_queries import is_written, last_name
+from autodiff_fix.sources.sites import Site
+
+# A name with its scope, an attribute of any object, or a function's result.
+Variable = Hashable
+
+_FILLS = ("append", "extend", "insert", "add", "add_", "update", "add_param_group")
+_NAMED = (ast.Name, ast.Attribute)
+_TESTS = (ast.If, ast.While, ast.Assert)
+
+
+def skipped_training_on(facts: Facts, values: list[Node]) -> Site | None:
+    """As under `if use_penalty:`, a use that takes them into a loss which does not have them."""
+    holders, through = _holders(facts), passes_through(facts)
+    downstream = _downstream(facts, values)
+    holding = {variable for node in downstream for variable in holders.get(node, ())}
+    has_pass = not through.keys().isdisjoint(downstream)
+    pending, seen = list(holding), set(holding)
+    found = []
+    while pending:
+        for use in _skipped_reads(facts, pending.pop()):
+            targets = set(_targets(use.statement))
+            if not (targets - holding).isdisjoint(_trained_on(facts)):
+                found.append(use)
+            if not has_pass and facts.index.is_relevant(use.statement):
+                found.append(use)
+            pending += targets - seen
+            seen |= targets
+    return min(found, key=lambda each: each.span, default=None)
+
+
+def skipped_choice_of_weights(facts: Facts, values: list[Node]) -> Site | None:
+    """As under `if fine_tune:`, a use that gives their weights to the optimizer of their pass."""
+    weights, through = weights_of(facts), passes_through(facts)
+    behind = {owner for e in upstream(values, is_uncut) if (owner := weights.owner_of(e))}
+    reached = {owner for e in values for each in through.get(e, ()) for owner in each.weight_owners}
+    optimizers = {each for owner in reached - behind for each in weights.optimizers_of(owner)}
+    optimizers -= {each for owner in behind for each in weights.optimizers_of(owner)}
+    made_with = {
+        _variable(part)
+        for each in optimizers
+        for part in each.site.statement.walk()
+        if isinstance(part.node, _NAMED)
+    }
+    models = {weights.name_of(each).rpartition(".")[2] for each in behind}
+    uses = (
+        each
+        for each in _skipped_by_name(facts).get("parameters", ())
+        if last_name(getattr(each.node, "value", each.node)) in models
+        and not made_with.isdisjoint(_targets(each.statement))
+    )
+    return min(uses, key=lambda each: each.span, default=None)
+
+
+def skipped_step_on(facts: Facts, values: list[Node]) -> Site | None:
+    """A step of their weights that would follow a pass through them, with no other in between."""
+    weights, through = weights_of(facts), passes_through(facts)
+    behind = {owner for e in upstream(values, is_uncut) if (owner := weights.owner_of(e))}
+    optimizers = {each for owner in behind for each in weights.optimizers_of(owner)}
+    passes = {each for value in values for each in through.get(value, ())}
+    uses = (
+        use
+        for this in passes
+        for step in this.run.all(Step)
+        if step.optimizer in optimizers
+        for use in _skipped_by_name(facts).get("step", ())
+        if use.parent.code == step.site.code and _last_pass_before(use) == this.event.site
+    )
+    return min(uses, key=lambda each: each.span, default=None)
+
+
+def _last_pass_before(use: Site) -> Site | None:
+    earlier = (e.parent for e in use.scope.attributes("backward") if e.position < use.position)
+    return max(earlier, key=lambda each: each.position, default=None)
+
+
+def _downstream(facts: Facts, values: list[Node]) -> set[Node]:
+    found, pending = set(values), list(values)
+    while pending:
+        new = {each for each in _users(facts).get(pending.pop(), ()) if not each.cut} - found
+        found |= new
+        pending += new
+    return found
+
+
+@derived
+def _users(facts: Facts) -> dict[Node, list[Node]]:
+    nodes = (node for run in facts.runs for node in run.nodes)
+    return grouped(nodes, lambda node: {parent for _, parent in node.parents})
+
+
+@derived
+def _holders(facts: Facts) -> dict[Node, set[Variable]]:
+    found: dict[Node, set[Variable]] = {}
+    for run in facts.runs:
+        stored = [(_variable(e.site), e.value) for e in (*run.all(Write), *run.all(Append))]
+        for frame in run.frames:
+            if function := frame.function:
+                stored += (((function.site, name), it) for name, it in frame.arguments.items())
+                stored.append((function.node, frame.result or NONE))
+        for variable, value in stored:
+            for node in nodes_in(value) if variable else ():
+                found.setdefault(node, set()).add(variable)
+    return found
+
+
+@derived
+def _trained_on(facts: Facts) -> set[Variable]:
+    return {each for node in passes_through(facts) for each in _holders(facts).get(node, ())}
+
+
+def _variable(site: Site) -> Variable:
+    """That which an expression names, is an item of, or calls a method of."""
+    match site.node:
+        case ast.Name(name):
+            scopes = (each for each in site.ancestors() if each.binds(name))
+            return next(scopes, site.file), name
+        case ast.Attribute(attr=name):
+            return name
+        case ast.Subscript(whole) | ast.Call(ast.Attribute(whole)) | ast.AugAssign(whole):
+            return _variable(site.at(whole))
+    return None
+
+
+@derived_for
+def _skipped_reads(facts: Facts, variable: Variable) -> list[Site]:
+    name = variable[1] if isinstance(variable, tuple) else variable
+    reads = list(_skipped_by_name(facts).get(name, ()))
+    if isinstance(variable, str):
+        # No run connects a method that goes backward from an attribute with the one that sets it.
+        reads += (e for e in facts.some_mentions(variable) if ".backward(" in e.statement.code)
+    return [each for each in reads if _variable(each) == variable and _gives_its_value(each)]
+
+
+@derived
+def _skipped_by_name(facts: Facts) -> dict[Variable, list[Site]]:
+    skipped = {site for run in facts.runs for site in run.skipped}
+    parts = (e for site in skipped for e in site.walk() if isinstance(e.node, _NAMED))
+    return grouped(parts, lambda each: [last_name(each.node)])
+
+
+def _gives_its_value(use: Site) -> bool:
+    """It is no target, no method such as `sum`, and no part of a test."""
+    is_called = getattr(use.parent.node, "func", None) is use.node
+    return not (is_called or is_written(use.node) or isinstance(use.statement.node, _TESTS))
+
+
+def _targets(statement: Site) -> Iterator[Variable]:
+    match statement.node:
+        case ast.Assign(targets):
+            parts = (part for each in targets for part in getattr(each, "elts", [each]))
+            yield from (_variable(statement.at(each)) for each in parts)
+        case ast.AugAssign(target) | ast.AnnAssign(target) | ast.For(target):
+            yield _variable(statement.at(target))
+        case ast.Expr(ast.Call(ast.Attribute(whole, method))) if method in _FILLS:
+            yield _variable(statement.at(whole))
+        case ast.Return():
+            yield statement.scope.node
