@@ -8,14 +8,14 @@ from near_misses.twins import safeties
 
 # Only where it is made can `extra` be detached, since it may be a number.
 PENALTY = f"""{NETS}total = 0
-def joined(loss, extra):
+def joined(loss):
     if False: pass  # in a helper
     return loss
 {LOOP}    y, extra = net(x), 0
     if late: extra = y.exp().mean()
     terms = [y.sin().mean()]
     if False: pass  # before the sum
-    loss = joined(sum(terms), extra)
+    loss = joined(sum(terms))
     if False: pass  # before the pass
 {STEP}    total += extra
 """
@@ -111,3 +111,35 @@ train(False)
 unknown.train()
 """
     assert autodiff_fix.fix_code(code).code == code.replace("+= errors", "+= errors.detach()")
+
+
+TRAINER = f"""{NETS}
+class Trainer:
+    def score(self, y, parts):
+        return y.sin().mean()
+    def fit(self):
+        total = 0
+        for x in loader:
+            y, extra = net(x), 0
+            if late: extra = y.exp().mean()
+            loss = self.score(y, None)
+            opt.zero_grad(); loss.backward(); opt.step()
+            total += extra
+class Penalized(Trainer):
+    def score(self, y, parts):
+        return y.sin().mean() + self.extra
+Trainer().fit()
+"""
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "loss = self.score(y, extra)",
+        "self.extra = extra; loss = self.score(y, None)",
+        "key, parts = 'a', {'a': y.sin().mean(), 'b': extra}; loss = parts[key]",
+    ],
+)
+def test_another_subclass_or_key_may_train_on_it(use):
+    assert safeties(TRAINER) == ["safe"]
+    assert safeties(TRAINER.replace("loss = self.score(y, None)", use)) == ["unsafe"]

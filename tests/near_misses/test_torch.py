@@ -592,6 +592,7 @@ def resume(job):
 def test_a_total_of_spent_graphs_is_of_no_use_to_an_unseen_caller():
     assert safeties(EPOCH) == ["safe"]
     assert safeties(EPOCH.replace("opt.zero_grad();", "if learns: opt.zero_grad();")) == ["unsafe"]
+    assert safeties(EPOCH.replace("backward()", "backward(retain_graph=not learns)")) == ["unsafe"]
 
 
 def test_what_is_sent_backward_is_no_number():

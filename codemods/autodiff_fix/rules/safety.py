@@ -40,6 +40,7 @@ from autodiff_fix.frameworks.torch.facts.skipped_uses import (
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.records import Declined, Fault
+from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags
 from autodiff_fix.sources.sites import Site
 
 _OF_TENSORFLOW = re.compile(r"\b(tf|tensorflow)\b")
@@ -152,7 +153,9 @@ def _is_spent_by_its_maker(facts: Facts, node: Node) -> bool:
         if behind.saves
         for each in passes_through(facts).get(behind, ())
     }
-    places = filter(None, (site_in(each, node.context.frame) for each in passes))
+    needless = {each.site for each in avoidable_flags(facts)}
+    freeing = (e for e in passes if "_graph" not in e.site.code or e.retain_argument in needless)
+    places = filter(None, (site_in(each, node.context.frame) for each in freeing))
     return any(not _is_optional(each, node.site) for each in places)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
 
 from autodiff_fix.execution.events import Append, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
@@ -24,6 +25,13 @@ _NAMED = (ast.Name, ast.Attribute)
 _TESTS = (ast.If, ast.While, ast.Assert)
 
 
+@dataclass(frozen=True)
+class _Result:
+    """By name, so that a method's is also that of its overrides."""
+
+    function: str
+
+
 def skipped_training_on(facts: Facts, values: list[Node]) -> Site | None:
     """As under `if use_penalty:`, a use that takes them into a loss which does not have them."""
     holders, through = _holders(facts), passes_through(facts)
@@ -31,14 +39,14 @@ def skipped_training_on(facts: Facts, values: list[Node]) -> Site | None:
     holding = {variable for node in downstream for variable in holders.get(node, ())}
     has_pass = not through.keys().isdisjoint(downstream)
     pending, seen = list(holding), set(holding)
-    found = []
+    choices = (use for each in holding for use in _open_to_choice(facts, each) if not has_pass)
+    found = [use for use in choices if _feeds_a_pass(facts, use.statement, holding)]
     while pending:
         for use in _skipped_reads(facts, pending.pop()):
+            may_pass = not has_pass and facts.index.is_relevant(use.statement)
+            if may_pass or _joins_a_loss(facts, use.statement, holding):
+                found.append(use)
             targets = set(_targets(use.statement))
-            if not (targets - holding).isdisjoint(_trained_on(facts)):
-                found.append(use)
-            if not has_pass and facts.index.is_relevant(use.statement):
-                found.append(use)
             pending += targets - seen
             seen |= targets
     return min(found, key=lambda each: each.span, default=None)
@@ -89,6 +97,34 @@ def _last_pass_before(use: Site) -> Site | None:
     return max(earlier, key=lambda each: each.position, default=None)
 
 
+def _joins_a_loss(facts: Facts, statement: Site, holding: set[Variable]) -> bool:
+    return not _trained_on(facts).isdisjoint(set(_targets(statement)) - holding)
+
+
+def _feeds_a_pass(facts: Facts, statement: Site, holding: set[Variable]) -> bool:
+    return ".backward(" in statement.code or _joins_a_loss(facts, statement, holding)
+
+
+def _open_to_choice(facts: Facts, variable: Variable) -> list[Site]:
+    """The reads that another key, callee or subclass may put to use."""
+    if isinstance(variable, str):
+        mentions = (e for e in facts.some_mentions(variable) if _variable(e) == variable)
+        return [each for each in mentions if _gives_its_value(each)]
+    if not isinstance(variable, tuple):
+        return []
+    scope, name = variable
+    return [e for e in scope.names(name) if _is_argument_or_is_searched(e)]
+
+
+def _is_argument_or_is_searched(use: Site) -> bool:
+    match use.parent.node:
+        case ast.Call(args=given):
+            return use.node in given
+        case ast.Subscript(whole, index):
+            return whole is use.node and not isinstance(index, ast.Constant)
+    return isinstance(use.parent.node, ast.keyword)
+
+
 def _downstream(facts: Facts, values: list[Node]) -> set[Node]:
     found, pending = set(values), list(values)
     while pending:
@@ -112,7 +148,7 @@ def _holders(facts: Facts) -> dict[Node, set[Variable]]:
         for frame in run.frames:
             if function := frame.function:
                 stored += (((function.site, name), it) for name, it in frame.arguments.items())
-                stored.append((function.node, frame.result or NONE))
+                stored.append((_Result(function.name), frame.result or NONE))
         for variable, value in stored:
             for node in nodes_in(value) if variable else ():
                 found.setdefault(node, set()).add(variable)
@@ -140,10 +176,7 @@ def _variable(site: Site) -> Variable:
 @derived_for
 def _skipped_reads(facts: Facts, variable: Variable) -> list[Site]:
     name = variable[1] if isinstance(variable, tuple) else variable
-    reads = list(_skipped_by_name(facts).get(name, ()))
-    if isinstance(variable, str):
-        # No run connects a method that goes backward from an attribute with the one that sets it.
-        reads += (e for e in facts.some_mentions(variable) if ".backward(" in e.statement.code)
+    reads = _skipped_by_name(facts).get(name, ())
     return [each for each in reads if _variable(each) == variable and _gives_its_value(each)]
 
 
@@ -170,4 +203,4 @@ def _targets(statement: Site) -> Iterator[Variable]:
         case ast.Expr(ast.Call(ast.Attribute(whole, method))) if method in _FILLS:
             yield _variable(statement.at(whole))
         case ast.Return():
-            yield statement.scope.node
+            yield _Result(getattr(statement.scope.node, "name", ""))
