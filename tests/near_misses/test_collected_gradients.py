@@ -11,6 +11,9 @@ COLLECTED = {
     "a Fisher matrix": f"fisher = make()\n{LOOP}{PASS}{EACH}fisher[name] += weight.grad ** 2\n",
     "a sum written out": f"total = 0\n{LOOP}{PASS}{EACH}total = total + weight.grad.abs()\n",
     "a sum in place": f"total = make()\n{LOOP}{PASS}{EACH}total[name].add_(weight.grad.abs())\n",
+    "a part of a model": f"kept = []\n{LOOP}{PASS}{EACH}kept.append(weight.grad + 0)\n".replace(
+        "net.named", "wrapper.inner.named"
+    ),
     "a list": f"kept = []\n{LOOP}{PASS}{EACH}kept.append(weight.grad.clone())\n",
     "from a helper": f"def slopes(x):\n{PASS}    return [p.grad + 0 for p in net.parameters()]\n"
     "kept = [slopes(x) for x in loader]\n",
@@ -31,6 +34,8 @@ MEANT = {
     + JACOBIAN.replace("rows[k] = x.grad", "now = x.grad + 0; rows[k] = now - last; last = now"),
     "a new leaf for each pass": f"kept = []\n{LOOP}    x = x.detach().requires_grad_()\n{PASS}"
     "    kept.append(x.grad)\n",
+    "a tensor that unseen code replaces": f"kept = []\n{LOOP}    world.run(x).backward()\n"
+    "    kept.append(world.state.grad)\n",
     "a helper that is out of sight zeroes": COLLECTED["a list"].replace(
         PASS, f"    zero_gradients(net)\n{PASS}"
     ),

@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from autodiff_fix.execution.certainty import happen_together
 from autodiff_fix.execution.context import Loop, call_path, loop_between
-from autodiff_fix.execution.events import Overwrite
+from autodiff_fix.execution.events import Overwrite, TreatedAsModel
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import leading_to
 from autodiff_fix.execution.runs import Execution
-from autodiff_fix.execution.values import Node, Op
+from autodiff_fix.execution.values import Model, Node, Op
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.torch.events import GradientRead, Step, Zero
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
-from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_between, passes_by_run
 from autodiff_fix.rules.records import Fault
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import is_changed_by_hand, takes_the_difference
@@ -62,16 +61,15 @@ def _may_be_cleared(run: Execution, loop: Loop) -> bool:
 def _pass_that_adds(
     facts: Facts, run: Execution, last: GradientRead, read: GradientRead
 ) -> Pass | None:
-    """The pass between the two readings, where the first reading had one of its own."""
-    weights = weights_of(facts)
+    """Nobody reads a model's gradients after a pass that misses it, so that need not be traced."""
+    subject = read.subject
+    is_model = isinstance(subject, Model) or run.about(TreatedAsModel, subject)
 
-    def reaches(this: Pass) -> bool:
-        return not this.event.returns_gradients and (
-            any(weights.touches(read.subject, owner) for owner in this.weight_owners)
-            or any(node.origin is read.subject for node in this.reach)
-        )
+    def adds(this: Pass) -> bool:
+        is_reached = is_model or any(node.origin is subject for node in this.reach)
+        return bool(is_reached) and not this.event.returns_gradients
 
-    found = next(filter(reaches, passes_between(facts, run, last.time, read.time)), None)
+    found = next(filter(adds, passes_between(facts, run, last.time, read.time)), None)
     return found if found and happen_together(facts.conditions, last.guard, read.guard) else None
 
 
