@@ -565,7 +565,7 @@ def test_one_step():
     assert [(each["path"], each["rule"]) for each in findings] == [("test_time.py", "cut-graph")]
 
 
-def test_past_a_limit_only_the_tests_with_a_step_of_their_own_are_run(tmp_path, monkeypatch):
+def test_past_a_limit_only_the_tests_that_train_by_themselves_are_run(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "OBJECTS_PER_TEST_FILE", 0)
     library = f"{NETS}def learn():\n    net(x).sum().backward()\n"
     own = "def test_own():\n    y = net(x).exp().sum()\n    y.backward()\n    y.backward()\n"
@@ -575,3 +575,6 @@ def test_past_a_limit_only_the_tests_with_a_step_of_their_own_are_run(tmp_path, 
     assert finding.rule == "second-backward"
     project = save(tmp_path, {"test_library.py": tests.replace(own, "")})
     assert "test_library.py:2" in run(project, "--verbose", "--no-cache").err
+    looping = tests.replace(own, "").replace("    learn()", "    for _ in x: learn()")
+    project = save(tmp_path, {"test_library.py": looping})
+    assert "test_library.py:2" not in run(project, "--verbose", "--no-cache").err

@@ -42,6 +42,7 @@ from autodiff_fix.sources.sites import File, Site
 
 _FEW = 20
 _WORD = re.compile(r"\w+")
+_LOOP = re.compile(r"(?m)^\s*(?:for|while) .*:")
 
 
 def interpret(
@@ -207,7 +208,7 @@ class _Entries:
         machine, text = self._machine, self._file.lines_of(test.node)
         is_spent = self._is_alone and machine.clock > limits.OBJECTS_PER_TEST_FILE
         words = (each.word for each in machine.vocabulary.triggers if each.is_step or each.wraps)
-        return is_spent and not any(word in text for word in words)
+        return is_spent and not (_LOOP.search(text) or any(word in text for word in words))
 
     def _call_once(self, function: Value, site: Site, on: Instance | None) -> Value:
         machine, name = self._machine, Const(getattr(site.node, "name", ""))
