@@ -1,10 +1,12 @@
 """Models and losses that no program trains."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from autodiff_fix.findings import Reference
+from autodiff_fix.verify.snippets import checking
 from verify.pairs import Pair
 
 RESIDUAL = Pair(
@@ -83,3 +85,31 @@ def test_only_the_right_repair_matches(runner, tmp_path, pair, wrong):
     assert "trained alone" in right.reason
     other = replace(pair, repair=wrong).as_snippet(runner, tmp_path / "wrong")
     assert other.verdict == "mismatch", other.reason
+
+
+def test_a_write_that_the_defaults_leave_out_is_not_judged_without_a_pass(runner, tmp_path):
+    pair = Pair(
+        "inplace-op",
+        """
+        from torch import nn
+        class Unit(nn.Module):
+            def __init__(self, width, skip=False, activation=nn.ReLU, norm=nn.BatchNorm2d):
+                super().__init__()
+                self.has_shortcut = skip and width > 1
+                self.conv = nn.Conv2d(width, width, 1)
+                self.bn1, self.act1 = norm(width), activation(inplace=True)
+            def forward(self, x):
+                shortcut = x
+                x = self.conv(x)
+                x = self.bn1(x)
+                x = self.act1(x)
+                if self.has_shortcut:
+                    x += shortcut
+                return x
+        """,
+        {"self.act1(x)": "self.act1(x).clone()"},
+        noted=("x += shortcut",),
+    )
+    with mock.patch.object(checking, "isolate", wraps=checking.isolate) as isolate:
+        result = pair.as_snippet(runner, tmp_path)
+    assert (result.verdict, isolate.called) == ("inconclusive", False), result.reason

@@ -39,6 +39,10 @@ def should_show(finding: Finding) -> bool:
     return finding.concern is not Concern.WASTE or bool(finding.fix and finding.fix.changes_results)
 
 
+def overwrites_a_saved_tensor(finding: Finding) -> bool:
+    return finding.rule == "inplace-op" and finding.reference is Reference.FORGIVING
+
+
 def is_about_tracing(findings: Iterable[Finding]) -> bool:
     return any(finding.concern in (Concern.TRACING, Concern.RETRACING) for finding in findings)
 

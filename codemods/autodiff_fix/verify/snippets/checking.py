@@ -151,7 +151,10 @@ class SnippetCheck:
         places = _places(findings)
         # The repairs of other faults in the same code must stay whole too.
         others = [each for each in self._repairs.fixed if each.at.path in places]
+        needs_a_pass = all(map(faults.overwrites_a_saved_tensor, findings))
         for step in steps_around(self._files, places):
+            if needs_a_pass and not step.has_gradient:
+                continue
             trees = [scope.node for scope in step.path]
             declared = self._declared([scope.path for scope in step.path])
             guessed = roles(usages(it for tree in trees for it in tree.body), declared)
