@@ -153,10 +153,15 @@ def _is_spent_by_its_maker(facts: Facts, node: Node) -> bool:
         if behind.saves
         for each in passes_through(facts).get(behind, ())
     }
-    needless = {each.site for each in avoidable_flags(facts)}
+    needless = _needless_flags(facts)
     freeing = (e for e in passes if "_graph" not in e.site.code or e.retain_argument in needless)
     places = filter(None, (site_in(each, node.context.frame) for each in freeing))
     return any(not _is_optional(each, node.site) for each in places)
+
+
+@derived
+def _needless_flags(facts: Facts) -> set[Site]:
+    return {each.site for each in avoidable_flags(facts)}
 
 
 def _is_optional(backward: Site, use: Site) -> bool:
@@ -176,7 +181,7 @@ def _other_settings(facts: Facts, detached: list[Node]) -> Iterator[str]:
     """A branch that is switched off today must not lose its gradient when it is switched on."""
     for find in (skipped_training_on, skipped_choice_of_weights, skipped_step_on):
         if detached and (use := find(facts, detached)):
-            yield f"line {use.line} of {use.file.path.name} is passed over, and may need its graph"
+            yield f"line {use.line} of {use.file.path.name} may need its graph in another set-up"
 
 
 def _untrained_weights(facts: Facts, detached: list[Node]) -> Iterator[str]:

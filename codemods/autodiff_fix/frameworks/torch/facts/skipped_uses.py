@@ -1,10 +1,10 @@
-"""Whether code that the runs passed over would train on a value, were its setting changed."""
+"""Whether a value would be trained on under another setting, subclass or key."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
 
 from autodiff_fix.execution.events import Append, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
@@ -32,24 +32,34 @@ class _Result:
     function: str
 
 
+@dataclass(frozen=True)
+class _Use:
+    """A read, by what its statement does with the value."""
+
+    targets: frozenset[Variable]
+    may_pass: bool
+    site: Site = field(compare=False)
+
+
 def skipped_training_on(facts: Facts, values: list[Node]) -> Site | None:
     """As under `if use_penalty:`, a use that takes them into a loss which does not have them."""
     holders, through = _holders(facts), passes_through(facts)
     downstream = _downstream(facts, values)
     holding = {variable for node in downstream for variable in holders.get(node, ())}
     has_pass = not through.keys().isdisjoint(downstream)
+    found = [] if has_pass else [use for each in holding for use in _choices(facts, each)]
     pending, seen = list(holding), set(holding)
-    choices = (use for each in holding for use in _open_to_choice(facts, each) if not has_pass)
-    found = [use for use in choices if _feeds_a_pass(facts, use.statement, holding)]
     while pending:
         for use in _skipped_reads(facts, pending.pop()):
-            may_pass = not has_pass and facts.index.is_relevant(use.statement)
-            if may_pass or _joins_a_loss(facts, use.statement, holding):
-                found.append(use)
-            targets = set(_targets(use.statement))
-            pending += targets - seen
-            seen |= targets
-    return min(found, key=lambda each: each.span, default=None)
+            found.append(use)
+            pending += use.targets - seen
+            seen |= use.targets
+    training = (
+        use.site
+        for use in found
+        if (use.may_pass and not has_pass) or (use.targets - holding) & _trained_on(facts)
+    )
+    return min(training, key=lambda each: each.span, default=None)
 
 
 def skipped_choice_of_weights(facts: Facts, values: list[Node]) -> Site | None:
@@ -84,12 +94,16 @@ def skipped_step_on(facts: Facts, values: list[Node]) -> Site | None:
     uses = (
         use
         for this in passes
+        for use in _skipped_steps_after(facts).get(this.event.site, ())
         for step in this.run.all(Step)
-        if step.optimizer in optimizers
-        for use in _skipped_by_name(facts).get("step", ())
-        if use.parent.code == step.site.code and _last_pass_before(use) == this.event.site
+        if step.optimizer in optimizers and use.parent.code == step.site.code
     )
     return min(uses, key=lambda each: each.span, default=None)
+
+
+@derived
+def _skipped_steps_after(facts: Facts) -> dict[Site | None, list[Site]]:
+    return grouped(_skipped_by_name(facts).get("step", ()), lambda use: [_last_pass_before(use)])
 
 
 def _last_pass_before(use: Site) -> Site | None:
@@ -97,12 +111,15 @@ def _last_pass_before(use: Site) -> Site | None:
     return max(earlier, key=lambda each: each.position, default=None)
 
 
-def _joins_a_loss(facts: Facts, statement: Site, holding: set[Variable]) -> bool:
-    return not _trained_on(facts).isdisjoint(set(_targets(statement)) - holding)
+def _distinct(sites: Iterable[Site], may_pass: Callable[[Site], bool]) -> set[_Use]:
+    """A file may have thousands of reads of one name, which mostly do the same."""
+    in_order = sorted(sites, key=lambda each: each.span)
+    return {_Use(frozenset(_targets(e.statement)), may_pass(e.statement), e) for e in in_order}
 
 
-def _feeds_a_pass(facts: Facts, statement: Site, holding: set[Variable]) -> bool:
-    return ".backward(" in statement.code or _joins_a_loss(facts, statement, holding)
+@derived_for
+def _choices(facts: Facts, variable: Variable) -> set[_Use]:
+    return _distinct(_open_to_choice(facts, variable), lambda each: ".backward(" in each.code)
 
 
 def _open_to_choice(facts: Facts, variable: Variable) -> list[Site]:
@@ -174,10 +191,11 @@ def _variable(site: Site) -> Variable:
 
 
 @derived_for
-def _skipped_reads(facts: Facts, variable: Variable) -> list[Site]:
+def _skipped_reads(facts: Facts, variable: Variable) -> set[_Use]:
     name = variable[1] if isinstance(variable, tuple) else variable
     reads = _skipped_by_name(facts).get(name, ())
-    return [each for each in reads if _variable(each) == variable and _gives_its_value(each)]
+    own = (each for each in reads if _variable(each) == variable and _gives_its_value(each))
+    return _distinct(own, facts.index.is_relevant)
 
 
 @derived

@@ -41,8 +41,8 @@ def may_be_zeroed_unseen(
     if may_be_zeroed_in(facts, run, loop):
         return True
     # A wrapper that was made out of sight may zero the gradients in its own `step`.
-    is_unknown_optimizer = isinstance(subject, Node) and isinstance(step, Step)
-    if is_unknown_optimizer and (_wraps_an_optimizer(subject) or "step" in _zeroing(facts)):
+    unknown = subject if isinstance(subject, Node) and isinstance(step, Step) else None
+    if unknown and (_wraps_an_optimizer(unknown) or "step" in _zeroing(facts)):
         return True
     related = weights.families.members(subject) | weights.guessed.get(subject, set())
     for given in related:
@@ -89,9 +89,9 @@ def leaves_gradients(callee: str) -> bool:
     return hints.suggests_logging(callee) or bool(_LEAVES_GRADIENTS.search(callee.lower()))
 
 
-def _wraps_an_optimizer(made: HeapObject) -> bool:
+def _wraps_an_optimizer(made: Node) -> bool:
     """What calls itself an optimizer is taken to step as PyTorch's own do."""
-    if not isinstance(made, Node) or last_name(made.site.node).endswith("Optimizer"):
+    if last_name(made.site.node).endswith("Optimizer"):
         return False
     given = (each for each in getattr(made.site.node, "args", ()) if made.op == Op.CALL)
     names = (name for name in map(last_name, given) if "param" not in name)

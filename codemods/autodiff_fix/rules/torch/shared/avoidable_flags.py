@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from autodiff_fix.execution.events import Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
-from autodiff_fix.execution.runs import Execution
+from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import NONE, Node, Number, Op, Scope, Value, by_time, nodes_in
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Step
@@ -97,10 +97,16 @@ def _is_needed_under_other_settings(facts: Facts, this: Pass, saved: set[Node]) 
     if not this.run.skipped:
         return False
     around = this.event.context.iterations
-    before = this.run.nodes_between(0, around[-1].loop.started) if around else ()
-    older = [each for each in before if each.saves and each not in passes_through(facts)]
-    live = list(filter(weights_of(facts).is_live, older))
-    return any(skipped_training_on(facts, each) for each in (list(saved), live) if each)
+    older = between(
+        _graphs_in_no_pass(facts, this.run), 0, around[-1].loop.started if around else 0
+    )
+    return any(skipped_training_on(facts, list(each)) for each in (saved, older) if each)
+
+
+@derived_for
+def _graphs_in_no_pass(facts: Facts, run: Execution) -> list[Node]:
+    saving = (each for each in run.nodes if each.saves and each not in passes_through(facts))
+    return sorted(filter(weights_of(facts).is_live, saving), key=by_time)
 
 
 def _may_share_an_unseen_graph(facts: Facts, this: Pass) -> bool:
