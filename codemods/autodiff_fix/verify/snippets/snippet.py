@@ -59,6 +59,10 @@ class Snippet(Subject):
     def unprotected(self) -> str:
         return self.runner.protection().gap(self.mode)
 
+    @property
+    def is_trained_alone(self) -> bool:
+        return self.driver is not None and self.driver.trains
+
     def choosing(self, choices: Choices) -> Snippet:
         other = copy(self)
         other.choices, other._drafts = choices, {}

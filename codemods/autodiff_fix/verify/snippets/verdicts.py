@@ -50,8 +50,8 @@ def judged(
     should_show = snippet.references and any(map(faults.should_show, reached))
     if result.verdict is Verdict.MATCH and should_show and not result.fault_shown:
         trial, result = _with_more_steps(search, trial, result)
-    is_presumed = snippet.driver is not None and snippet.driver.trains
-    if trial.after.failure and (is_presumed or snippet.choices.bare_classes is not None):
+    is_alone = snippet.is_trained_alone or snippet.choices.bare_classes is not None
+    if trial.after.failure and is_alone:
         # The step may lack a statement that the program has, such as one that empties a buffer.
         result = withdrawn(result, result.reason, advice.RUN_THE_PROGRAM)
     result = _qualified(result, search)
@@ -92,7 +92,7 @@ def _qualified(result: Verification, search: StandInSearch) -> Verification:
     remarks = [result.reason] if result.reason else []
     if search.snippet.choices.bare_classes is not None:
         remarks.append("only the faulty step was run")
-    elif search.snippet.driver and search.snippet.driver.trains:
+    elif search.snippet.is_trained_alone:
         remarks.append("it was trained alone, on a made-up loss")
     elif search.snippet.choices.shrinks:
         remarks.append("counts were made smaller")

@@ -95,17 +95,21 @@ def _can_detach(facts: Facts, question: tuple[Site, Callable[[Node], bool]]) -> 
     scope = site.scope
     if getattr(scope.node, "name", "") in FORWARD_METHODS:
         return False
-    through = passes_through(facts)
-    # A use that no pass goes through, such as a total's, is judged by the graph behind it.
-    behind = upstream(results, lambda node: is_uncut(node) and node not in through)
-    passes = through.get(results[0]) if results else None
-    passes = passes or [each for node in behind if node.parents for each in through.get(node, ())]
     runs_pass = any(
         frame.function and frame.function.node is scope.node
-        for each in passes
+        for each in _nearest_passes(facts, results)
         for frame in each.event.context.frame.stack()
     )
     return runs_pass or is_called_only_in_sight(facts, scope)
+
+
+def _nearest_passes(facts: Facts, uses: list[Node]) -> list[Pass]:
+    """A use that no pass goes through, such as a total's, is judged by the graph behind it."""
+    through = passes_through(facts)
+    if uses and (own := through.get(uses[0])):
+        return own
+    behind = upstream(uses, lambda node: is_uncut(node) and node not in through)
+    return [each for node in behind if node.parents for each in through.get(node, ())]
 
 
 def _is_sent_backward(use: Site) -> bool:

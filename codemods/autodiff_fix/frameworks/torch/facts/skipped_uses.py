@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from autodiff_fix.execution.events import Append, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
 from autodiff_fix.execution.graph import is_uncut, upstream
-from autodiff_fix.execution.values import NONE, Node, nodes_in
+from autodiff_fix.execution.values import NONE, HeapObject, Node, nodes_in
 from autodiff_fix.frameworks.torch.events import Step
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
@@ -65,10 +65,9 @@ def skipped_training_on(facts: Facts, values: list[Node]) -> Site | None:
 def skipped_choice_of_weights(facts: Facts, values: list[Node]) -> Site | None:
     """As under `if fine_tune:`, a use that gives their weights to the optimizer of their pass."""
     weights, through = weights_of(facts), passes_through(facts)
-    behind = {owner for e in upstream(values, is_uncut) if (owner := weights.owner_of(e))}
+    behind = _owners_behind(facts, values)
     reached = {owner for e in values for each in through.get(e, ()) for owner in each.weight_owners}
-    optimizers = {each for owner in reached - behind for each in weights.optimizers_of(owner)}
-    optimizers -= {each for owner in behind for each in weights.optimizers_of(owner)}
+    optimizers = _optimizers_of(facts, reached) - _optimizers_of(facts, behind)
     made_with = {
         _variable(part)
         for each in optimizers
@@ -87,10 +86,8 @@ def skipped_choice_of_weights(facts: Facts, values: list[Node]) -> Site | None:
 
 def skipped_step_on(facts: Facts, values: list[Node]) -> Site | None:
     """A step of their weights that would follow a pass through them, with no other in between."""
-    weights, through = weights_of(facts), passes_through(facts)
-    behind = {owner for e in upstream(values, is_uncut) if (owner := weights.owner_of(e))}
-    optimizers = {each for owner in behind for each in weights.optimizers_of(owner)}
-    passes = {each for value in values for each in through.get(value, ())}
+    optimizers = _optimizers_of(facts, _owners_behind(facts, values))
+    passes = {each for value in values for each in passes_through(facts).get(value, ())}
     uses = (
         use
         for this in passes
@@ -99,6 +96,14 @@ def skipped_step_on(facts: Facts, values: list[Node]) -> Site | None:
         if step.optimizer in optimizers and use.parent.code == step.site.code
     )
     return min(uses, key=lambda each: each.span, default=None)
+
+
+def _owners_behind(facts: Facts, values: list[Node]) -> set[HeapObject]:
+    return set(filter(None, map(weights_of(facts).owner_of, upstream(values, is_uncut))))
+
+
+def _optimizers_of(facts: Facts, owners: set[HeapObject]) -> set[HeapObject]:
+    return {each for owner in owners for each in weights_of(facts).optimizers_of(owner)}
 
 
 @derived

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from autodiff_fix.execution.certainty import happen_together
 from autodiff_fix.execution.context import Loop, call_path, loop_between
 from autodiff_fix.execution.events import Overwrite, TreatedAsModel
-from autodiff_fix.execution.facts import Facts
+from autodiff_fix.execution.facts import Facts, derived_for
 from autodiff_fix.execution.graph import leading_to
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import Model, Node, Op
@@ -21,7 +21,7 @@ from autodiff_fix.rules.records import Fault
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import is_changed_by_hand, takes_the_difference
 from autodiff_fix.rules.torch.cut_graph.unseen_zeroing import may_be_zeroed_in
 from autodiff_fix.rules.torch.shared.passes import round_of
-from autodiff_fix.sources.ast_queries import names_written
+from autodiff_fix.sources.ast_queries import names_read, names_written
 from autodiff_fix.sources.sites import Site
 
 _WRITES_A_GRADIENT = re.compile(r"[^=(]*\.grad\b")
@@ -36,20 +36,23 @@ def summed_readings_in(facts: Facts) -> Iterator[Fault]:
             last = latest.get((read.subject, call_path(read)))
             latest[read.subject, call_path(read)] = read
             loop = loop_between(last, read) if last else None
-            if not (last and loop) or loop.site in reported or _may_be_cleared(run, loop):
+            if not (last and loop) or loop.site in reported or _may_be_cleared(facts, (run, loop)):
                 continue
             adding = _pass_that_adds(facts, run, last, read)
-            is_wrong = adding and _are_collected(run, last, read, loop)
-            if adding and is_wrong and not may_be_zeroed_in(facts, run, loop):
+            if not adding or not _are_collected(run, last, read, loop):
+                continue
+            if not may_be_zeroed_in(facts, run, loop):
                 reported.add(loop.site)
                 yield _fault(read, adding, loop)
 
 
-def _may_be_cleared(run: Execution, loop: Loop) -> bool:
+@derived_for
+def _may_be_cleared(facts: Facts, place: tuple[Execution, Loop]) -> bool:
     """A loop that steps is judged by its step, and so is one that adds up for a later step."""
-    reads = run.during(GradientRead, loop)
+    run, loop = place
     if any(run.during(kind, loop) for kind in (Zero, Step, Overwrite)):
         return True
+    reads = run.during(GradientRead, loop)
     used = (each for each in reads if not _collects(each.site.statement, loop))
     if any(map(is_changed_by_hand, used)) or any(map(takes_the_difference, reads)):
         return True
@@ -111,7 +114,7 @@ def _is_same(target: ast.expr, value: ast.expr) -> bool:
 
 def _is_counted_by(index: ast.expr, loop: Loop) -> bool:
     counters = names_written(loop.site.node.target) if isinstance(loop.site.node, ast.For) else ()
-    return any(isinstance(each, ast.Name) and each.id in counters for each in ast.walk(index))
+    return not names_read(index).isdisjoint(counters)
 
 
 def _computed_from(nodes: Sequence[Node], read: GradientRead) -> set[Node]:

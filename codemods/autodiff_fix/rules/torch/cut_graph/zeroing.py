@@ -114,7 +114,7 @@ def _has_one_place(facts: Facts, fault: NeverZeroed, anchor: Site) -> bool:
         isinstance(subject, Optimizer)
         and zeros_by_optimizer(facts, run).keys().isdisjoint((subject, None))
         and not (run.all(GradientRead) or _may_pass_unseen(facts, run, anchor))
-        and not any(_READS_A_GRADIENT.search(each.file.lines_of(each.node)) for each in run.skipped)
+        and not any(_READS_A_GRADIENT.search(e.file.lines_of(e.node)) for e in set(run.skipped))
         and not _may_be_read_after_step(facts, fault, subject)
         and all(len(weights.optimizers_of(each)) <= 1 for each in parts)
         and _is_one_per_round(facts, passes or run.all(Backward))

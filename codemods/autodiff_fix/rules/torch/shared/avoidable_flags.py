@@ -80,10 +80,10 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
     if not (is_stepped or is_explained) and any(map(_may_bring_a_graph, this.reach)):
         return True
     if not is_explained and (
-        _may_share_an_unseen_graph(facts, this) or may_share_a_lost_graph(facts, this)
+        _may_share_an_unseen_graph(facts, this)
+        or may_share_a_lost_graph(facts, this)
+        or _is_needed_under_other_settings(facts, this, saved)
     ):
-        return True
-    if not is_explained and _is_needed_under_other_settings(facts, this, saved):
         return True
     if any(_hides_state(facts, node) for node in saved) or any(map(_calls_a_closure, this.reach)):
         return True
