@@ -453,6 +453,38 @@ ON_KERAS = {
         "self.gain = self.add_weight(shape=())",
         "shared-function",
     ),
+    "a compiled loss and metric read what the model's call has stored": (
+        """
+        class Coder(keras.Model):
+            def call(self, x):
+                self.mean = net(x)
+                return self.mean + 1
+        model = Coder()
+        def penalty(labels, scores):
+            return tf.square(model.mean)
+        model.compile(loss=penalty, metrics=[penalty])
+        model.fit(data, epochs=2)
+        print("done")
+        """,
+        'print("done")',
+        "print(model.mean.numpy())",
+        "leaked-tensor",
+    ),
+    "a trace fills a dict and reads it, at some of the batches": (
+        """
+        ends = {}
+        @tf.function
+        def step(x):
+            ends["last"] = net(x)
+            return [ends[key] * 2 for key in ends]
+        for x in data:
+            if x.size:
+                step(x)
+        """,
+        "step(x)\n",
+        "step(x); print(ends)\n",
+        "leaked-tensor",
+    ),
 }
 
 

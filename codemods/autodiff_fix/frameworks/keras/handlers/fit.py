@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.values import (
@@ -150,34 +151,43 @@ class _Fit:
     def _batch(self) -> None:
         machine, model, site = self.machine, self.model, self.site
         self._hooks("batch_begin")
-        step = attributes.defined(machine, model, "train_step", site)
-        self._call(step or model, 1, is_open=True)
-        if step is None:
+        if step := attributes.defined(machine, model, "train_step", site):
+            self._run_step(step, then=lambda: None)
+        else:
+            self._run_step(model, then=self._score)
             machine.record(Fit, site)
-            self._score()
+            self._read_results()
         self._hooks("batch_end")
 
-    def _score(self) -> None:
-        machine, cells, site = self.machine, self.model.cells, self.site
-        for loss in _own_functions(machine, cells.get(_LOSS, NONE), "call", site):
-            self._call(loss, 2)
-        metrics = cells.get(_METRICS, NONE) if self.is_traced else NONE
-        for update in _own_functions(machine, metrics, "update_state", site):
-            self._call(update, 2)
-        # A metric's result is also read outside the graph.
-        for each in (each for each in contents(metrics) if isinstance(each, Instance)):
-            if result := attributes.defined(machine, each, "result", site):
-                calls.call(machine, result, Call(site))
-
-    def _call(self, function: Value, tensors: int, *, is_open: bool = False) -> None:
-        machine, site = self.machine, self.site
-        batch: list[Value] = [machine.node(site, Op.ELEMENT, Tensor) for _ in range(tensors)]
-        given = Call(site, batch, is_open=is_open)
-        if self.is_traced:
-            traced = _graph_of(machine, self.model, function, site)
-            call_traced(machine, traced, given, None, implicit=True)
+    def _run_step(self, function: Value, then: Callable[[], None]) -> None:
+        machine, given = self.machine, replace(self._tensors(1), is_open=True)
+        if self.is_traced and not machine.runs_eagerly:
+            traced = _graph_of(machine, self.model, function, self.site)
+            call_traced(machine, traced, given, None, implicit=True, then=then)
         else:
             calls.call(machine, function, given)
+            then()
+
+    def _score(self) -> None:
+        """Losses and metrics are in the model's graph, and may read what its `call` has stored."""
+        machine, site = self.machine, self.site
+        losses = _own_functions(machine, self.model.cells.get(_LOSS, NONE), "call", site)
+        for each in (*losses, *_own_functions(machine, self._metrics, "update_state", site)):
+            calls.call(machine, each, self._tensors(2))
+
+    def _read_results(self) -> None:
+        """A metric's result is also read outside the graph."""
+        for each in (each for each in contents(self._metrics) if isinstance(each, Instance)):
+            if result := attributes.defined(self.machine, each, "result", self.site):
+                calls.call(self.machine, result, Call(self.site))
+
+    @property
+    def _metrics(self) -> Value:
+        return self.model.cells.get(_METRICS, NONE) if self.is_traced else NONE
+
+    def _tensors(self, count: int) -> Call:
+        site = self.site
+        return Call(site, [self.machine.node(site, Op.ELEMENT, Tensor) for _ in range(count)])
 
     def _hooks(self, suffix: str) -> None:
         for callback in self.callbacks:

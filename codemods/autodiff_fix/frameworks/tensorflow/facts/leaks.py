@@ -146,9 +146,8 @@ def _follow_leaks(run: Execution, slots: dict[object, Slot]) -> None:
     uses: list[tuple[HeapObject, Node]] = [
         (node, parent) for node in users for _, parent in node.parents if parent in leaked
     ]
-    for read in run.all(Read):
-        if not (isinstance(read.site.parent.node, ast.Attribute) and isinstance(read.value, Items)):
-            uses += [(read, node) for node in nodes_in(read.value) if node in leaked]
+    for read in (each for each in run.all(Read) if not _leaves_items_alone(each)):
+        uses += [(read, node) for node in nodes_in(read.value) if node in leaked]
     for use, node in sorted(uses, key=lambda each: each[0].time):
         store, trace = leaked[node], made_in(node)
         is_return = trace and use.site == trace.site and getattr(use, "op", "") == "identity"
@@ -161,6 +160,15 @@ def _follow_leaks(run: Execution, slots: dict[object, Slot]) -> None:
             and not use.context.expected_error
         ):
             slots[slot_key(store)].misuses.append((use, store))
+
+
+def _leaves_items_alone(read: Read) -> bool:
+    """A container may be read only to be changed. In a trace, each use of an item makes a node."""
+    parent = read.site.parent.node
+    if isinstance(parent, ast.Attribute) and isinstance(read.value, Items):
+        return True
+    is_changed = isinstance(parent, ast.Subscript) and not isinstance(parent.ctx, ast.Load)
+    return isinstance(read.value, Items | Table) and bool(is_changed or read.context.trace)
 
 
 def _is_cached_beforehand(run: Execution, store: Access) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from autodiff_fix.execution.context import Trace
@@ -65,8 +66,14 @@ def _call(machine: Machine, callee: Traced | Bound, name: str, given: Call) -> V
 
 
 def call_traced(
-    machine: Machine, traced: Traced, given: Call, receiver: Value | None, implicit: bool = False
+    machine: Machine,
+    traced: Traced,
+    given: Call,
+    receiver: Value | None,
+    implicit: bool = False,
+    then: Callable[[], None] = lambda: None,
 ) -> Value:
+    """`then` runs after the function, as part of the same graph."""
     target = Bound(traced.target, receiver) if receiver else traced.target
     if machine.runs_eagerly:
         return calls.call(machine, target, given)
@@ -101,6 +108,7 @@ def call_traced(
             k: dataflow.map_nodes(machine, v, placeholder) for k, v in given.keywords.items()
         }
         result = calls.call(machine, target, Call(site, positional, keywords, given.is_open))
+        then()
     trace.ended = machine.clock
     return dataflow.map_nodes(
         machine, result, lambda node: converted(node) if made_in(node) is trace else node

@@ -46,7 +46,8 @@ def hoisting_fix(facts: Facts, found: MadeEachTrace) -> Fix:
     else:
         changes = _above_function(found, scope)
         # No optimizer can reach what a compiled loss makes, so it only ever has its first weights.
-        is_safe = is_stateless or (is_layer and found.trace.implicit and frame is found.trace.frame)
+        is_compiled = found.trace.implicit and frame.caller is found.trace.caller.frame
+        is_safe = is_stateless or (is_layer and is_compiled)
     if not is_once:
         raise Declined("one trace makes several, which must not become one")
     description = f"make `{site.text}` once" + (
