@@ -485,6 +485,130 @@ ON_KERAS = {
         "step(x); print(ends)\n",
         "leaked-tensor",
     ),
+    "a loop over the number of axes is a Python loop": (
+        """
+        @tf.function
+        def sizes_of(x):
+            sizes = []
+            for axis in range(keras.backend.ndim(x)):
+                sizes.append(tf.shape(x)[axis])
+            return tf.stack(sizes)
+        sizes_of(tf.ones([2, 3]))
+        """,
+        "keras.backend.ndim",
+        "tf.rank",
+        "leaked-tensor",
+    ),
+    "each agent's own loss is asked of one tape": (
+        """
+        losses = {}
+        with tf.GradientTape(persistent=True) as tape:
+            for agent in agents:
+                losses[agent] = tf.reduce_mean(net(x[agent]))
+        for agent in agents:
+            grads = tape.gradient(losses[agent], net.trainable_variables)
+            opt.apply_gradients(zip(grads, net.trainable_variables))
+        del tape
+        """,
+        "gradient(losses[agent]",
+        "gradient(losses[first]",
+        "tape-reuse",
+    ),
+    "a traced function is given the same function in each round": (
+        """
+        @tf.function
+        def apply(function, x):
+            return function(x)
+        def double(x):
+            return 2 * x
+        for x in data:
+            apply(double, x)
+        """,
+        "apply(double, x)",
+        "apply(lambda z: 2 * z, x)",
+        "retracing",
+    ),
+    "a whole training keeps its data on the object": (
+        """
+        class Fitter:
+            def fit(self, scale):
+                self.scale = tf.constant(scale)
+                for _ in range(100): self.objective(1.0)
+            @tf.function
+            def objective(self, x):
+                return x * self.scale
+        """,
+        "for _ in range(100): self.objective(1.0)",
+        "return self.objective(1.0)",
+        "frozen-attribute",
+    ),
+    **{
+        f"a forward pass on the tape, {case}": (
+            f"""
+            import tensorflow_probability as tfp
+            class Agent(keras.Model):
+                def __init__(self, actor, critic):
+                    super().__init__()
+                    self.actor, self.critic = actor, critic
+                    self.head = keras.layers.Dense(1)
+                def train_step(self, x):
+                    with tf.GradientTape() as tape:
+                        scores = {model}(x)
+                        loss = {loss}
+                    return tape.gradient(loss, {model}.trainable_variables)
+            """,
+            f"with tf.GradientTape() as tape:\n            scores = {model}(x)",
+            f"scores = {model}(x)\n        with tf.GradientTape() as tape:",
+            "tape-scope",
+        )
+        for case, (model, loss) in {
+            "with penalties on its weights": ("net", "tf.add_n([scores**2] + net.losses)"),
+            "for a compiled loss": ("self.head", "self.compiled_loss(x, scores)"),
+            "for a distribution": ("net", "tfp.distributions.Categorical(scores).log_prob(x)"),
+            "for a critic out of sight": ("self.actor", "-self.critic(x, scores)"),
+        }.items()
+    },
+    "a target is made before the block, and unseen code may apply the model in it": (
+        """
+        def update(helper, x):
+            target = net(x)
+            with tf.GradientTape() as tape:
+                loss = helper(x, target)
+            return tape.gradient(loss, net.trainable_variables)
+        """,
+        "helper(x, target)",
+        "tf.square(target)",
+        "tape-scope",
+    ),
+    "a tape that watches nothing by itself is told what to watch": (
+        """
+        def slope(x):
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(x)
+                y = net(x)
+            return tape.gradient(y, x)
+        """,
+        "tape.watch(x)",
+        "pass",
+        "tape-scope",
+    ),
+    "a `try` shows the error, and is no last resort around a training loop": (
+        """
+        def step(x):
+            with tf.GradientTape() as tape:
+                scores = net(x)
+            loss = tf.reduce_mean(scores)
+            grads = tape.gradient(loss, net.trainable_variables)
+            opt.apply_gradients(zip(grads, net.trainable_variables))
+        try:
+            step(data)
+        except Exception as error:
+            print(error)
+        """,
+        "step(data)",
+        "for x in data: step(x)",
+        "tape-scope",
+    ),
 }
 
 

@@ -16,6 +16,22 @@ def step(loss):
     loss.backward()
     opt.step()
 """
+HANDED = """
+class Chain(nn.Module):
+    def __init__(self, flows):
+        super().__init__()
+        self.flows = flows
+    def forward(self, x):
+        for each in self.flows:
+            x = each(x)
+        return x
+flows = [nn.Linear(2, 2), nn.Linear(2, 2)]
+{}
+model = Chain(flows)
+opt.add_param_group({{"params": model.parameters()}})
+for x in batches:
+    step(model(net(x)).sum())
+"""
 STACK = """
 class Stack(nn.Module):
     def __init__(self):
@@ -1639,6 +1655,48 @@ ON_TORCH = {
         "is torch.Tensor",
         "is float",
         "missing-detach",
+    ),
+    "a model is given the trainer's whole state": (
+        """
+        def fit(model, criterion):
+            state = {"model": model}
+            for x, y in batches:
+                state["scores"] = state["model"](x, state)
+                state["loss"] = criterion(state["scores"], y)
+                step(state["loss"])
+        """,
+        'state["model"](x, state)',
+        "net(x) + state.get('loss', 0)",
+        "carried-state",
+    ),
+    **{
+        f"the layers that a module is handed {case}": (
+            HANDED.format(line),
+            line,
+            "pass",
+            "untracked-parameter",
+        )
+        for case, line in {
+            "are registered": "flows = nn.ModuleList(flows)",
+            "are loaded": "for each in flows: each.load_state_dict(saved)",
+            "are frozen": "for each in flows: each.requires_grad_(False)",
+            "are in eval mode": "for each in flows: each.eval()",
+            "have an optimizer": "for e in flows: opt.add_param_group({'params': e.parameters()})",
+            "go to unseen code": "prepare(flows)",
+        }.items()
+    },
+    "a list of one layer hides it": (
+        """
+        class Student(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = [nn.Linear(2, 2)]
+            def forward(self, x):
+                return self.layers[0](x)
+        """,
+        "self.layers[0](x)",
+        "sum(each(x) for each in self.layers)",
+        "untracked-parameter",
     ),
 }
 

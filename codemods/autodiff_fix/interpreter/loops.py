@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from autodiff_fix.execution import limits, operations
 from autodiff_fix.execution.conditions import ALWAYS, NEVER
@@ -34,6 +35,7 @@ from autodiff_fix.interpreter import (
 )
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import ITERATE
+from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
 
 Consumer = Callable[[Value], None]
@@ -138,6 +140,8 @@ def _run_iterations(
     machine: Machine, loop: Loop, iterations: Iterable[tuple[int, Callable[[], object]]]
 ) -> None:
     context, conditions = machine.context, machine.conditions
+    if context.expected_error and not loop.unrolled and _is_last_resort(context.expected_error):
+        context = replace(context, expected_error=None)
     for number, (guard, body) in enumerate(iterations):
         if number and not machine.budget.allows_unrolling:
             machine.lose_track(loop.site, "this loop was followed for one iteration only")
@@ -152,6 +156,18 @@ def _run_iterations(
                 body()
         machine.rejoin(start, conditions.either(machine.guard, without_item))
     loop.ended = machine.clock
+
+
+def _is_last_resort(block: Site) -> bool:
+    """Around a loop, a `try` that catches anything and computes nothing else expects no error."""
+    handlers = getattr(block.node, "handlers", ())
+    caught = {last_name(each.type) for each in handlers if each.type}
+    results = (e for each in handlers for e in ast.walk(each) if isinstance(e, ast.Assign))
+    return (
+        bool(handlers)
+        and caught <= {"Exception", "BaseException", "KeyboardInterrupt"}
+        and not any(isinstance(each.value, ast.Call) for each in results)
+    )
 
 
 def _loop_body(

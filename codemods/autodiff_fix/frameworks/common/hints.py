@@ -17,6 +17,7 @@ _NETWORK = words("""
 """)
 _DISCRIMINATOR = words("discriminator disc dis d netd adversary")
 _LOSS = words("loss losses criterion crit cost objective bce mse ce nll entropy err error")
+_JUDGED = words("generator gen g netg actor policy")
 _TRAINED_ON = words("loss losses penalty")
 _LABEL = words("label labels target targets true truth gt real y")
 _DATA = words("batch data image images img imgs noise obs")
@@ -58,6 +59,16 @@ def suggests_network(name: str) -> bool:
 
 def suggests_discriminator(name: str) -> bool:
     return _suggests(_DISCRIMINATOR, name)
+
+
+def suggests_judge(name: str) -> bool:
+    """A discriminator or a critic, and not a model that joins one to the network that it judges."""
+    is_judge = suggests_discriminator(name) or "critic" in words_of(name)
+    return is_judge and not _suggests(_JUDGED, name)
+
+
+def suggests_judged(name: str) -> bool:
+    return _suggests(_JUDGED, name) and "critic" not in words_of(name)
 
 
 def suggests_loss(name: str) -> bool:

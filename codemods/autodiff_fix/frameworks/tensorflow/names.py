@@ -24,6 +24,8 @@ VOCABULARY = Vocabulary(
     fixed_answers=words("executing_eagerly"),
 )
 MODULE_BASES = words("Module")
+# Libraries whose functions compute with what they are given, on the caller's tape.
+EXTENSIONS = ("tensorflow_probability.", "tensorflow_addons.")
 # The cell of a variable that has the class which made it.
 CONSTRUCTOR = "<constructor>"
 # The cell of a metric's result that has the metric.

@@ -10,8 +10,10 @@ from autodiff_fix.execution.values import (
     Model,
     Node,
     Op,
+    Table,
     Unknown,
     Value,
+    nodes_in,
     options_of,
 )
 from autodiff_fix.frameworks.common import hints
@@ -40,7 +42,9 @@ def _apply(machine: Machine, callee: Node, name: str, given: Call) -> Value:
     if origin.op == Op.CALL and len(given.values) == 1 and calls.is_function(given.first):
         return opaque_calls.call(machine, origin.name, given)  # A decorator.
     result = opaque_calls.call(machine, origin.name, given, callee)
-    if _may_be_forward_call(origin.name, given) and not _is_construction(machine, origin):
+    if _is_given_its_holder(origin, given):
+        result.may_cut = result.doubtful = True
+    elif _may_be_forward_call(origin.name, given) and not _is_construction(machine, origin):
         result.weight_owner = origin
         machine.activity += 1
     return result
@@ -81,6 +85,12 @@ def _is_construction(machine: Machine, callee: Node) -> bool:
     """In `__init__`, a capitalised name is a class, even if it sounds like a network."""
     function = machine.context.frame.function
     return callee.name[:1].isupper() and function is not None and function.name == "__init__"
+
+
+def _is_given_its_holder(callee: Node, given: Call) -> bool:
+    """A dict that has the model too is a trainer's whole state, of which the model reads little."""
+    tables = (each for each in given.values if isinstance(each, Table))
+    return any(node.origin is callee for each in tables for node in nodes_in(each))
 
 
 def _may_be_forward_call(name: str, given: Call) -> bool:

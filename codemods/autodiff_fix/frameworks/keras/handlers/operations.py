@@ -10,6 +10,7 @@ from autodiff_fix.frameworks.common.handlers.tensors import (
 )
 from autodiff_fix.frameworks.tensorflow.handlers.tensors import new_variable
 from autodiff_fix.frameworks.tensorflow.handlers.tracing import cond, custom_gradient
+from autodiff_fix.index.vocabulary import words
 from autodiff_fix.interpreter.overlays import Overlay
 from autodiff_fix.interpreter.standard_library import harmless
 
@@ -26,6 +27,13 @@ overlay.function("""
     keras.backend.clear_session keras.optimizers.schedules.[A-Z]* keras.initializers.[A-Z]*
     keras.regularizers.[A-Z]*
 """)(harmless)
+# These give plain Python values, even in a trace. So does `keras.ops.shape`, where it knows a size.
+for _name in words("""
+    ndim int_shape dtype floatx epsilon backend image_data_format count_params get_uid is_sparse
+    is_keras_tensor standardize_dtype
+"""):
+    overlay.function(f"keras.backend.{_name}")(harmless)
+overlay.function("keras.ops.ndim keras.ops.dtype keras.ops.shape")(harmless)
 overlay.function("keras.Variable keras.backend.variable")(new_variable)
 overlay.function("keras.ops.stop_gradient keras.backend.stop_gradient")(detached)
 overlay.function("keras.ops.convert_to_tensor")(conversion)

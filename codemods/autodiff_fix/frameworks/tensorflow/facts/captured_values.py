@@ -11,7 +11,7 @@ from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Trace
 from autodiff_fix.execution.events import Access, Read, Write
 from autodiff_fix.execution.facts import Facts, derived
-from autodiff_fix.execution.graph import is_unknown
+from autodiff_fix.execution.graph import is_unknown, upstream
 from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import (
     Const,
@@ -28,8 +28,10 @@ from autodiff_fix.execution.values import (
     Traced,
     Value,
     by_time,
+    function_in,
     key_of,
     made_in,
+    nodes_in,
     options_of,
 )
 from autodiff_fix.frameworks.common import hints
@@ -37,7 +39,7 @@ from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.tensorflow.facts.leaks import outlives_trace, slot_key, slots_in
 from autodiff_fix.frameworks.tensorflow.facts.tapes import families_of
 from autodiff_fix.index.grouping import grouped
-from autodiff_fix.sources.ast_queries import last_name
+from autodiff_fix.sources.ast_queries import LOOPS, last_name
 from autodiff_fix.sources.sites import Site
 
 _NAMESPACES = ("Namespace", "SimpleNamespace", "parse_args")
@@ -257,11 +259,32 @@ def _changed_by_a_method(facts: Facts) -> Iterator[CapturedValue]:
     for write in (each for run in runs for each in run.all(Write)) if reads else ():
         function = write.context.frame.function
         found = reads.get((write.owner, write.name))
-        if found and function and write.context.trace is None and _adjusts(write, function.name):
-            run, read = found
-            is_number = isinstance(read.site.parent.node, ast.BinOp)
-            if read.context.trace and is_number and getattr(read.owner, "imagined", False):
-                yield CapturedValue(run, read, write, read.context.trace)
+        if not (found and function and getattr(write.owner, "imagined", False)):
+            continue
+        run, read = found
+        trace, is_number = read.context.trace, isinstance(read.site.parent.node, ast.BinOp)
+        if trace is None or write.context.trace or not is_number:
+            continue
+        if _adjusts(write, function.name) or _hands_over_argument(write, trace.outermost):
+            yield CapturedValue(run, read, write, trace)
+
+
+def _hands_over_argument(write: Write, trace: Trace) -> bool:
+    """A method stores what it is given, and goes on to use a traced method that reads it there."""
+    frame, traced = write.context.frame, function_in(trace.traced)
+    if not (traced and traced.owner and frame.function) or frame.function.name.startswith("_"):
+        return False
+    behind = upstream(nodes_in(write.value), lambda node: not node.is_leaf)
+    is_given = any(each.op == Op.ARGUMENT and each.context.frame is frame for each in behind)
+    uses = write.site.scope.attributes(traced.name)
+    return (
+        is_given
+        and write.site.statement.parent == write.site.scope
+        and not _is_object(write.value, write.name)
+        and any(each.line > write.site.line for each in uses)
+        # A method with a loop of its own is the whole training, and may well be called once.
+        and not any(isinstance(e.node, LOOPS) for each in uses for e in each.ancestors())
+    )
 
 
 def counted_while_tracing(facts: Facts) -> Iterator[CapturedValue]:

@@ -22,8 +22,8 @@ from autodiff_fix.frameworks.tensorflow.facts.tapes import (
     unread_by,
 )
 from autodiff_fix.frameworks.tensorflow.facts.watching import unwatched_sources
-from autodiff_fix.frameworks.tensorflow.names import METRIC
-from autodiff_fix.sources.ast_queries import argument
+from autodiff_fix.frameworks.tensorflow.names import EXTENSIONS, METRIC
+from autodiff_fix.sources.ast_queries import argument, last_name
 from autodiff_fix.sources.sites import Site
 
 _BY_MISTAKE = (None, Cut.HOST, Cut.PREDICT, Cut.ASSIGN)
@@ -110,7 +110,7 @@ def _gap(facts: Facts, history: TapeHistory, query: GradientCall) -> Gap | None:
     if unwatched := unwatched_sources(history, query, followed):
         return Gap(history, query, Cause.UNWATCHED, unwatched, len(unwatched) == len(subjects))
     known = [n for n in followed if n.weight_owner is None or n.is_leaf or is_followed(history, n)]
-    lost = unread_by(facts, known, subjects)
+    lost = unread_by(facts, [each for each in known if not _may_only_regularise(each)], subjects)
     if lost and not any(_may_hide_sources(facts, history, node, subjects) for node in followed):
         leads = leading_to(visible, reader_of(facts, lost), is_visible)
         if gap := _blocked(history, query, leads, followed, is_total=len(lost) == len(subjects)):
@@ -141,6 +141,14 @@ def _gap(facts: Facts, history: TapeHistory, query: GradientCall) -> Gap | None:
             if gap and gap.cause is Cause.BEFORE_BLOCK and _is_penalty(targets, term, leads):
                 return replace(gap, is_whole_term=True)
     return None
+
+
+def _may_only_regularise(node: Node) -> bool:
+    """A model's `losses`, or its loss function, may read its weights, but makes no forward pass."""
+    if node.op == "losses":
+        return True
+    name = last_name(node.site.node) if node.op in (Op.CALL, Op.WEIGHTS) else ""
+    return name == "compiled_loss" or (name.endswith("_fn") and hints.suggests_loss(name))
 
 
 def _sets_first_value(facts: Facts, gap: Gap) -> bool:
@@ -187,7 +195,13 @@ def _may_hide_sources(
     if node.op != Op.CALL or not is_followed(history, node) or not history.has_recorded(node):
         return False
     name = getattr(node.weight_owner, "name", node.name)
-    return node.doubtful and not hints.suggests_loss(name) and not reader_of(facts, subjects)(node)
+    if not node.doubtful or hints.suggests_loss(name) or reader_of(facts, subjects)(node):
+        return False
+    # A library has only what it is given, and a critic does not hold the network that it judges.
+    callees = [getattr(each, "name", "") for each in facts.callees(node.site)]
+    is_of_library = bool(callees) and all(each.startswith(EXTENSIONS) for each in callees)
+    is_judged = all(hints.suggests_judged(getattr(each, "name", "")) for each in subjects)
+    return not (is_of_library or (is_judged and hints.suggests_judge(name)))
 
 
 def _after_block(

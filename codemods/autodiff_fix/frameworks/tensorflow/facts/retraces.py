@@ -15,6 +15,7 @@ from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import (
     Array,
     Cut,
+    Function,
     Instance,
     Node,
     Number,
@@ -41,6 +42,7 @@ class Cause(Enum):
     DEFINED_ANEW = auto()
     NUMBER = auto()
     SHAPE = auto()
+    FUNCTION = auto()
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,16 @@ def _by_arguments(run: Execution, trace: Trace, loop: Loop) -> Iterator[Retrace]
                 yield Retrace(run, Cause.NUMBER, trace, loop, argument)
         elif isinstance(argument, Node) and not is_relaxed and _changes_shape(argument, loop):
             yield Retrace(run, Cause.SHAPE, trace, loop, argument)
+        elif isinstance(argument, Function) and _is_defined_in(argument, loop):
+            yield Retrace(run, Cause.FUNCTION, trace, loop)
+
+
+def _is_defined_in(function: Function, loop: Loop) -> bool:
+    """In each round, and not once under a test. A decorator may hand out an earlier one."""
+    made, frame = function.site, function.closure.context.frame
+    is_in_loop = made.is_inside(loop.site) or function.closure.context.iteration_of(loop) == 1
+    is_cached = any(each.function and each.function.wrapped for each in frame.stack())
+    return is_in_loop and not is_cached and not is_tested_within(made, frame, loop)
 
 
 def _is_new_each_round(number: Node, loop: Loop) -> bool:

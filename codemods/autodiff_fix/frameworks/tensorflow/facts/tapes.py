@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from autodiff_fix.execution.conditions import Conditions
 from autodiff_fix.execution.context import call_path, loop_between
 from autodiff_fix.execution.events import Append, Delete, Escape, Overwrite, Write
 from autodiff_fix.execution.facts import Facts, derived
-from autodiff_fix.execution.graph import is_uncut, is_unknown
+from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream
 from autodiff_fix.execution.runs import Execution
 from autodiff_fix.execution.values import (
     Function,
@@ -32,7 +33,7 @@ from autodiff_fix.execution.values import (
 from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.tensorflow.events import Enter, GradientCall, Reset, Tape, Watch
 from autodiff_fix.index.grouping import grouped
-from autodiff_fix.sources.ast_queries import names_read
+from autodiff_fix.sources.ast_queries import names_read, names_written
 from autodiff_fix.sources.sites import Site
 
 # Of many queries of one tape, a later one is compared with this many before it.
@@ -241,11 +242,19 @@ def outdated(facts: Facts, history: TapeHistory) -> tuple[GradientCall, Overwrit
     if not history.tape.persistent or history.reuse is None:
         return None
     for first, second in pairwise(history.queries):
-        is_same = _have_same_targets(first, second)
+        is_same = _have_same_targets(first, second) and not _is_picked_anew(second, first)
         is_renewed = any(first.time < each.time < second.time for each in history.enters)
         if is_same and not is_renewed and (update := update_between(facts, history, first, second)):
             return second, update
     return None
+
+
+def _is_picked_anew(query: GradientCall, earlier: GradientCall) -> bool:
+    """As `losses[agent]` is, by a key that the loop changes. One node may stand for all items."""
+    loop = loop_between(earlier, query)
+    uses = upstream((node for _, node in query.targets), lambda node: node.op == Op.USE)
+    keys = (each.site.node.slice for each in uses if isinstance(each.site.node, ast.Subscript))
+    return loop is not None and any(names_read(e) & names_written(loop.site.node) for e in keys)
 
 
 def may_be_same_tensor(node: Node) -> bool:

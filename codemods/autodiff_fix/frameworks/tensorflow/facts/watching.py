@@ -17,6 +17,8 @@ def unwatched_sources(
     if any(is_unknown(n) or n.op == Op.MERGE or _is_conversion(n) for n in watched):
         return []
     origins = {node.origin for node in followed}
+    if history.tape.watches_variables is False and not history.watches:
+        return [each for each in query.sources if each.origin in origins]  # It records nothing.
     found = []
     for source in query.sources:
         origin = source.origin

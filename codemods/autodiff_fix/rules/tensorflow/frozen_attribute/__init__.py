@@ -2,7 +2,8 @@
 
 `tf.function`, and Keras's `fit`, read a Python number once, while they build the graph. Assigning a
 new learning rate or loss weight afterwards raises nothing and changes nothing. A counter that the
-traced code itself advances counts the traces, and not the calls.
+traced code itself advances counts the traces, and not the calls. A method that stores its argument
+on `self` for a traced method to read is right only at its first call.
 
 ```diff
  def __init__(self, lr):

@@ -9,6 +9,7 @@ it takes far longer than running it, and the old ones stay in memory. TensorFlow
 | the function is defined or wrapped anew | move that above the loop |
 | a Python number is another, such as the step or a decayed rate | pass a tensor |
 | an argument is longer or shorter | `reduce_retracing=True` |
+| an argument is a new function, such as a lambda | reported |
 
 ```diff
  for step, batch in enumerate(batches):
@@ -67,6 +68,12 @@ _KINDS = {
         "give the function an `input_signature` with `None` for that size, or pad the argument",
         relaxing_fix,
     ),
+    Cause.FUNCTION: (
+        "each round passes it a new function, and each function gets a graph of its own.",
+        "another function in each round",
+        "define that function once, outside the loop, and pass what it reads as tensors",
+        None,
+    ),
 }
 
 
@@ -89,7 +96,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             label=label,
             notes=(other, Note(found.loop.site.heading, "in this loop")),
             advice=advice.format(argument=argument),
-            repairs=[partial(repair, facts, found)],
+            repairs=[partial(repair, facts, found)] if repair else [],
         )
     for trace in traced_for_one_call(facts):
         yield Fault(

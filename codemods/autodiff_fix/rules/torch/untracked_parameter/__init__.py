@@ -15,8 +15,9 @@ is no longer the one that the optimizer holds.
 ```
 
 Layers that are also registered in another way, have their own optimizer or are frozen are not
-reported. Nor is a list of one layer, which is the idiom for hiding it. Layers that the module is
-handed are reported only if no program in sight makes it, and an annotation shows what they are.
+reported. Nor is a list of one layer that no loop goes over, which is the idiom for hiding it.
+Layers that the module is handed are reported if a program makes them for it and loads nothing into
+them, or if no program in sight makes the module and an annotation shows what they are.
 
 Fix safety: `ModuleList`, `ModuleDict` and their counterparts for parameters are safe. They are
 unsafe in a program that loads checkpoints, since older ones lack these weights. A plain tensor, and

@@ -22,6 +22,7 @@ from autodiff_fix.execution.values import (
     Table,
     Unknown,
     Value,
+    by_time,
     contents,
     identity,
     options_of,
@@ -32,7 +33,10 @@ from autodiff_fix.frameworks.torch.events import Held
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner
 from autodiff_fix.frameworks.torch.names import FORWARD_METHODS, TORCH
-from autodiff_fix.rules.torch.untracked_parameter.handed_layers import holds_handed_layers
+from autodiff_fix.rules.torch.untracked_parameter.handed_layers import (
+    holds_handed_layers,
+    new_layers_handed_in,
+)
 from autodiff_fix.sources.sites import Site
 
 _REGISTERS = re.compile(
@@ -50,6 +54,8 @@ class PlainContainer:
     write: Write
     container: Items | Table
     optimizer: HeapObject
+    # Its layers were made by the module's caller.
+    is_handed_in: bool = False
 
 
 def is_module(value: Value | None) -> bool:
@@ -71,12 +77,9 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
         if _extends_the_attribute(write):
             continue
         held = [identity(each) for each in contents(container) if _may_be_trained(facts, each)]
-        members = {
-            member
-            for each in held
-            if isinstance(each, HeapObject) and _is_made_by(facts, each, model)
-            for member in weights.families.members(each)
-        }
+        parts = [e for e in held if isinstance(e, HeapObject) and _is_made_by(facts, e, model)]
+        handed = [] if parts else new_layers_handed_in(facts, write, held)
+        members = {e for each in (*parts, *handed) for e in weights.families.members(each)}
         trained = [
             optimizer
             for member in members
@@ -94,7 +97,7 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
             _is_asked_for_weights(facts, members)
             or any(map(_may_register, facts.mentions(write.name)))
         ):
-            yield PlainContainer(write, container, min(trained, key=lambda each: each.time))
+            yield PlainContainer(write, container, min(trained, key=by_time), bool(handed))
 
 
 def _is_trained(facts: Facts, member: HeapObject, model: Instance) -> bool:
@@ -140,9 +143,11 @@ def _is_made_by(facts: Facts, part: HeapObject, model: Instance) -> bool:
 
 
 def _is_hidden_on_purpose(write: Write) -> bool:
-    """`self.teacher = [teacher]` is the idiom for that."""
+    """`self.teacher = [teacher]` is the idiom for that. No loop goes over such a list."""
     elements = getattr(getattr(write.site.parent.node, "value", None), "elts", ())
-    return len(elements) == 1 and len(list(contents(write.value))) == 1
+    uses = write.site.scope.parent.attributes(write.name)
+    is_iterated = any(getattr(each.parent.node, "iter", None) is each.node for each in uses)
+    return len(elements) == 1 and len(list(contents(write.value))) == 1 and not is_iterated
 
 
 def _tracks_by_itself(model: Instance) -> bool:

@@ -25,6 +25,7 @@ from autodiff_fix.sources.sites import Site
 
 _SHARED_METHODS = words("append extend items keys values")
 _ITERATES = words("len enumerate zip reversed list")
+_HANDED_IN = "another caller may hand in functions, or layers that are to stay as they are"
 # `ModuleDict` refuses a key that is one of its own attributes.
 _TAKEN_KEYS = words("""
     train eval training to type float double half cpu cuda apply forward children modules buffers
@@ -58,7 +59,7 @@ def container_fix(facts: Facts, found: PlainContainer) -> Fix:
     name = f"{_package(write, spell)}.{kind}"
     around = (f"{name}([*(", ")])") if is_bare_tuple and value.code[0] != "(" else (f"{name}(", ")")
     return fix_unless(
-        doubt_about_checkpoints(facts),
+        _HANDED_IN if found.is_handed_in else doubt_about_checkpoints(facts),
         f"keep them in `{name}`, which the module registers",
         [*spell.imports, Surround(value.span, *around)],
         changes_results=True,

@@ -5,15 +5,28 @@ from __future__ import annotations
 import ast
 import re
 
-from autodiff_fix.execution.events import Write
+from autodiff_fix.execution.events import Overwrite, TreatedAsModel, Write
+from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import wholes
-from autodiff_fix.execution.values import Items, Node, Op, nodes_in
+from autodiff_fix.execution.values import (
+    HeapObject,
+    Instance,
+    Items,
+    Model,
+    Node,
+    Op,
+    Value,
+    nodes_in,
+)
+from autodiff_fix.frameworks.torch.events import Eval
+from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.sources.ast_queries import names_written
 from autodiff_fix.sources.sites import Site
 
 _DECLARES_MODULES = re.compile(r"\bModule\b")
 _MAY_BE_FUNCTIONS = re.compile(r"Callable|\bAny\b")
 _REGISTERS = re.compile(r"(?:_module|setattr|ModuleList|ModuleDict|Sequential)\(|\._modules")
+_HAS_TRAINED_WEIGHTS = re.compile(r"(?i)load|pretrained|weights ?=|requires_grad|\.eval\(")
 # These have no weights, or are kept apart so that theirs stay as they are.
 _NOT_TRAINED = re.compile(r"(?i)transform|augment|loss|criteri|metric|teacher|frozen|process|hook")
 
@@ -29,13 +42,40 @@ def holds_handed_layers(write: Write) -> bool:
     if rest and frame.arguments.get(rest.arg) is container:
         given.append(rest)
     is_one = len(container.entries) == 1 and container.exact
-    owner = write.site.scope.parent
-    is_kept_apart = _NOT_TRAINED.search(f"{getattr(owner.node, 'name', '')} {write.name}")
-    if is_one or is_kept_apart or _REGISTERS.search(write.site.scope.code):
+    if is_one or _is_kept_apart(write):
         return False
     return any(map(_is_declared_as_modules, given)) and any(
-        map(_is_applied_in_forward, owner.attributes(write.name))
+        map(_is_applied_in_forward, write.site.scope.parent.attributes(write.name))
     )
+
+
+def new_layers_handed_in(facts: Facts, write: Write, held: list[Value]) -> list[HeapObject]:
+    """Those that a program makes for the module, if they can only have their random weights."""
+    function, container = write.context.frame.function, write.value
+    is_one = isinstance(container, Items) and container.exact and len(container.entries) == 1
+    if not function or function.name != "__init__" or is_one or _is_kept_apart(write):
+        return []
+    layers: list[HeapObject] = [each for each in held if isinstance(each, Model)]
+    members = {e for each in layers for e in weights_of(facts).families.members(each)}
+    return layers if all(_is_untouched(facts, each) for each in members) else []
+
+
+def _is_untouched(facts: Facts, member: HeapObject) -> bool:
+    if isinstance(member, Instance):
+        texts = (cls.file.lines_of(cls.node) for cls in member.of.lineage)
+        if member.imagined or any(map(_HAS_TRAINED_WEIGHTS.search, texts)):
+            return False
+    events = (Overwrite, Eval, TreatedAsModel)
+    uses = (each for run in facts.all_runs for kind in events for each in run.about(kind, member))
+    return getattr(member, "copy_of", None) is None and all(
+        any(frame.function and frame.function.name == "__init__" for frame in stack)
+        for stack in (each.context.frame.stack() for each in uses)
+    )
+
+
+def _is_kept_apart(write: Write) -> bool:
+    name = f"{getattr(write.site.scope.parent.node, 'name', '')} {write.name}"
+    return bool(_NOT_TRAINED.search(name) or _REGISTERS.search(write.site.scope.code))
 
 
 def _is_declared_as_modules(parameter: ast.AST) -> bool:
