@@ -1698,6 +1698,43 @@ ON_TORCH = {
         "sum(each(x) for each in self.layers)",
         "untracked-parameter",
     ),
+    "an unknown method that is given a flag alone is no forward pass": (
+        """
+        model = build()
+        opt = torch.optim.SGD(model.parameters())
+        merged = []
+        for number, x in enumerate(batches):
+            step(model(x).sum())
+            for block in model.blocks:
+                merged.append(block.merge(number % 2 == 0))
+        """,
+        "block.merge(number % 2 == 0)",
+        "model(x)",
+        "graph-accumulation",
+    ),
+    "the last of a model's parts may be the one without a graph": (
+        """
+        class Fixed(nn.Linear):
+            def inverse(self, z):
+                with torch.no_grad():
+                    return self(z)
+        class Scaled(nn.Linear):
+            def inverse(self, z):
+                return self(z)
+        parts = []
+        for _ in range(depth):
+            parts += [Fixed(2, 2), Scaled(2, 2)]
+        parts.pop()
+        z = torch.ones(2)
+        for each in parts:
+            z = each.inverse(z)
+        print(z.numpy())
+        step(net(x).sum())
+        """,
+        "print(z.numpy())",
+        "print(net(z).numpy())",
+        "missing-detach",
+    ),
 }
 
 

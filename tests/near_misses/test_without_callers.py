@@ -6,7 +6,7 @@ import pytest
 
 from command_line import run, save
 from near_misses.pieces import IMPORTS, LOOP, STEP, each_of
-from near_misses.twins import rules_in
+from near_misses.twins import changed, rules_in, safeties
 
 
 def module(init, forward):
@@ -920,6 +920,101 @@ def train(depth, batches):
         "return y",
         "self.weight.grad += y\n        return y",
     ),
+    **{
+        f"a module {case}": (
+            "untracked-parameter",
+            f"""
+            {imports}
+            class Mixture({base}):
+                def __init__(self):
+                    super().__init__(2, 2)
+                    self.experts = [nn.Linear(2, 2), nn.Linear(2, 2)]
+                def forward(self, x):
+                    return sum(each(x) for each in self.experts)
+            """,
+            "[nn.Linear(2, 2), nn.Linear(2, 2)]",
+            "nn.ModuleList([nn.Linear(2, 2), nn.Linear(2, 2)])",
+        )
+        for case, (imports, base) in {
+            "extends one of PyTorch's layers": ("", "nn.Linear"),
+            "extends a private base": ("from torch.nn.modules.conv import _ConvNd", "_ConvNd"),
+            "extends another package's model": ("from graphs import Passing", "Passing"),
+        }.items()
+    },
+    "a class with a standard base is no module": (
+        "untracked-parameter",
+        """
+        import abc, graphs
+        class Mixture(graphs.Passing):
+            def __init__(self):
+                super().__init__()
+                self.experts = [nn.Linear(2, 2), nn.Linear(2, 2)]
+            def forward(self, x):
+                return sum(each(x) for each in self.experts)
+        """,
+        "graphs.Passing",
+        "abc.ABC",
+    ),
+    "a convolution masks its inherited weight in place": (
+        "inplace-op",
+        """
+        class Masked(nn.Conv2d):
+            def forward(self, x):
+                self.weight.mul_(self.mask)
+                return super().forward(x)
+        """,
+        "self.weight.mul_",
+        "self.weight.data.mul_",
+    ),
+    **{
+        f"a buffer is overwritten with `{write}`": (
+            "graph-accumulation",
+            f"""
+            class Normalised(nn.Linear):
+                def __init__(self):
+                    super().__init__(2, 2)
+                    self.register_buffer("scale", torch.ones(1))
+                def forward(self, x):
+                    norm = self.weight.norm()
+                    if self.training:
+                        self.scale{write}
+                    return super().forward(x) / norm
+            """,
+            write,
+            write.replace("norm", "norm.detach()"),
+        )
+        for write in ("[:] = norm", ".copy_(norm)", ".fill_(norm)")
+    },
+    "a wrapper of a Keras layer rebinds its variable": (
+        "leaked-tensor",
+        """
+        import keras
+        class Normalised(keras.layers.Wrapper):
+            def build(self, shape):
+                self.u = self.add_weight(shape=(1, 2), trainable=False)
+            def call(self, x):
+                self.u = self.u * x
+                return self.layer(x)
+        """,
+        "self.u = self.u * x",
+        "self.u.assign(self.u * x)",
+    ),
+    "a Keras layer computes a list of kernels as it is built": (
+        "tape-scope",
+        """
+        import keras, tensorflow as tf
+        class Relational(keras.layers.Layer):
+            def build(self, shape):
+                self.bases = self.add_weight(shape=(2, 2))
+                self.kernels = [
+                    tf.square(self.bases) * each for each in range(self.count)
+                ]
+            def call(self, x):
+                return x @ self.kernels[0]
+        """,
+        "self.kernels[0]",
+        "tf.square(self.bases)",
+    ),
 }
 
 
@@ -969,3 +1064,14 @@ def train(model, optimizer, outer_optimizer, is_plain):
 """
     assert rules_in(code) == []
     assert "cut-graph" in rules_in(code.replace("outer_optimizer.zero_grad()", "pass"))
+
+
+@pytest.mark.parametrize("base", ["keras.layers.Conv2D", "vision.Backbone"])
+def test_a_base_out_of_sight_may_use_the_attribute_that_a_fix_adds(base):
+    code = """
+import keras, vision
+class Block(keras.layers.Layer):
+    def call(self, x):
+        return keras.layers.BatchNormalization()(x)
+"""
+    assert safeties(changed(code, "keras.layers.Layer", base)) == ["unsafe"]

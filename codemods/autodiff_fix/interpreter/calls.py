@@ -149,6 +149,9 @@ def call_instance(machine: Machine, instance: Instance, given: Call, *others: st
     for name in ("__call__", *others):
         if found := attributes.defined(machine, instance, name, given.site):
             return call(machine, found, given)
+    for name in others:
+        if inherited := machine.dispatch(instance, name, given):
+            return inherited
     result = opaque_calls.call(machine, instance.of.node.name, given)
     result.weight_owner, result.doubtful = instance, not instance.is_network
     return result

@@ -23,10 +23,11 @@ from autodiff_fix.execution.graph import (
     upstream,
     wholes,
 )
-from autodiff_fix.execution.values import NONE, HeapObject, Node, Op, nodes_in
+from autodiff_fix.execution.values import NONE, Class, HeapObject, Instance, Node, Op, nodes_in
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks.common.call_sites import is_called_only_in_sight
 from autodiff_fix.frameworks.keras.backend import backend_of
+from autodiff_fix.frameworks.keras.names import KERAS, KERAS_BASES
 from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.frameworks.torch.facts.escapes import hidden_pass_in
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
@@ -39,6 +40,7 @@ from autodiff_fix.frameworks.torch.facts.skipped_uses import (
 )
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.index.grouping import grouped
+from autodiff_fix.interpreter.definitions import derives_from
 from autodiff_fix.rules.records import Declined, Fault
 from autodiff_fix.rules.torch.shared.avoidable_flags import avoidable_flags
 from autodiff_fix.sources.sites import Site
@@ -73,6 +75,7 @@ def _doubts(facts: Facts, fault: Fault, fix: Fix) -> Iterator[str]:
     yield from _idle_passes(facts, detached)
     yield from _optimized(facts, detached)
     yield from _plain_numbers(facts, detached)
+    yield from _inherited_code(facts, fault.at)
     for change in fix.changes:
         if isinstance(change, AddParameter):
             yield from _calls_by_name(facts, change.function)
@@ -217,6 +220,23 @@ def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
             cause = "if nothing is added to it" * may_be_empty_sum(node)
         if cause and not is_used_as_tensor(facts, origin):
             yield f"`{node.site.text}` may be a plain number, {cause}"
+
+
+def _inherited_code(facts: Facts, fault: Span) -> Iterator[str]:
+    """The fixes of a Keras layer add attributes to it, or change their types."""
+    for cls in _extensions_of_keras_layers(facts):
+        is_inside = cls.node.lineno <= fault.line <= (cls.node.end_lineno or 0)
+        if is_inside and cls.file.path == fault.path:
+            yield f"the base of `{cls.node.name}` is out of sight, and may use the same attributes"
+
+
+@derived
+def _extensions_of_keras_layers(facts: Facts) -> set[Class]:
+    runs = (*facts.all_runs, *facts.presumed_runs)
+    receivers = {frame.receiver for run in runs for frame in run.frames}
+    classes = {e.of for e in receivers if isinstance(e, Instance) and e.framework == KERAS}
+    extensions = (each for each in classes if not derives_from(each, KERAS_BASES, KERAS))
+    return {cls for each in extensions for cls in each.lineage}
 
 
 def _calls_by_name(facts: Facts, function: Span) -> Iterator[str]:

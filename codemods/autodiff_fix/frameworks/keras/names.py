@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import re
+
 from autodiff_fix.index.vocabulary import Suspect, Trigger, Vocabulary, words
 
 KERAS = "keras"
 # The body of a method, up to the next one.
 _IN_BODY = r"\((?:(?!\n *def )[\s\S])*?"
 _IN_CALL = "def call" + _IN_BODY
+# The start of what is assigned, which a formatter may have put on the next line.
+_VALUE = r"(?:[^\n]*[(\[]\n)?[^\n]*"
 VOCABULARY = Vocabulary(
     triggers=(
         Trigger("fit", beside=("compile",), is_called=True),
@@ -32,7 +36,7 @@ VOCABULARY = Vocabulary(
         ),
         Suspect("update_state", rf"def update_state{_IN_BODY}self\.\w+ \+?= "),
         # The method that makes a weight goes on to compute with it.
-        Suspect("call", rf"self\.(\w+) = self\.add_weight{_IN_BODY}self\.\w+ = [^\n]*self\.\1\b"),
+        Suspect("call", rf"self\.(\w+) = self\.add_weight{_IN_BODY}self\.\w+ = {_VALUE}self\.\1\b"),
         # `call` rebinds a weight, counts, or draws with Python or NumPy.
         Suspect(
             "call",
@@ -51,6 +55,8 @@ VOCABULARY = Vocabulary(
     ),
 )
 KERAS_BASES = words("Model Layer Sequential")
+MAKES_LAYERS = re.compile(r"self\.add_weight\(|\bkeras\.layers\.[A-Z]")
+LAYER_BASES = re.compile(r"keras\.layers\.(?:[a-z_]+\.)*([A-Z]\w*)")
 METRIC_BASES = words("Metric")
 CALLBACK_HOOKS = (
     "on_epoch_begin",

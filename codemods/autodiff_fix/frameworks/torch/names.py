@@ -45,7 +45,11 @@ OTHER_AUTODIFF = re.compile(
     re.MULTILINE,
 )
 FORWARD_METHODS = words("forward __call__")
-MODEL_BASES = words("Module Sequential ModuleList")
+MODEL_BASES = words("Module Sequential ModuleList ModuleDict ScriptModule")
+MAKES_LAYERS = re.compile(r"super\([\s\S]*?self\.\w+ = [^\n]*\bnn\.[A-Z]")
+LAYER_BASES = re.compile(
+    r"torch\.nn\.(?:modules\.(?:\w+\.)?)?_?(?!Parameter|Module|Buffer|\w*Parallel)([A-Z]\w*)"
+)
 
 LAYERS_WITH_WEIGHTS = (
     "Linear",

@@ -9,6 +9,7 @@ from autodiff_fix.execution.values import (
     HeapObject,
     Model,
     Node,
+    Number,
     Op,
     Table,
     Unknown,
@@ -98,11 +99,20 @@ def _may_be_forward_call(name: str, given: Call) -> bool:
     inputs = [
         each
         for each in given.values
-        if not isinstance(getattr(each, "value", None), str) and not _is_taken_to_host(each)
+        if not isinstance(getattr(each, "value", None), str)
+        if not (_is_flag(each) or _is_taken_to_host(each))
     ]
     is_set_up = any(isinstance(e, Optimizer) for each in inputs for _, e in options_of(each))
     is_set_up |= "optimizer" in given.keywords
     return bool(inputs) and not (is_set_up or hints.suggests_housekeeping(name))
+
+
+def _is_flag(value: Value) -> bool:
+    return all(
+        isinstance(getattr(each, "value", None), bool)
+        or (isinstance(each, Number) and each.origin.op == "compare")
+        for _, each in options_of(value)
+    )
 
 
 def _is_taken_to_host(value: Value) -> bool:

@@ -13,6 +13,7 @@ from autodiff_fix.execution.graph import upstream
 from autodiff_fix.execution.values import (
     NONE,
     Array,
+    Class,
     Const,
     Cut,
     External,
@@ -30,6 +31,10 @@ from autodiff_fix.execution.values import (
     nodes_in,
 )
 from autodiff_fix.frameworks.common.families import Families
+from autodiff_fix.frameworks.common.handlers.base_layers import (
+    is_written_as_a_layer,
+    take_base_layer,
+)
 from autodiff_fix.frameworks.common.handlers.models import (
     call_stages,
     copied,
@@ -43,7 +48,9 @@ from autodiff_fix.frameworks.keras.names import (
     DECLARES_INPUT,
     KERAS,
     KERAS_BASES,
+    LAYER_BASES,
     LAYERS_WITH_WEIGHTS,
+    MAKES_LAYERS,
     METRIC_BASES,
 )
 from autodiff_fix.frameworks.tensorflow.events import Build, Creation
@@ -83,9 +90,18 @@ _LAST_UPDATE = "<last update>"
 
 @overlay.on_instance.append
 def _recognise(machine: Machine, made: Instance, given: Call) -> None:
-    if definitions.derives_from(made.of, KERAS_BASES, KERAS):
-        made.framework, made.is_network = KERAS, True
-        _take_name(made, given)
+    if not definitions.derives_from(made.of, KERAS_BASES, KERAS):
+        take_base_layer(machine, made, LAYER_BASES, "keras.layers")
+        if made.framework != KERAS and not _extends_another_package(made.of):
+            return
+    made.framework, made.is_network = KERAS, True
+    _take_name(made, given)
+
+
+def _extends_another_package(cls: Class) -> bool:
+    """A loss has a `call` too, and a `tf.Module` is no layer."""
+    is_other = definitions.derives_from(cls, {"Loss", "Module", "Metric", "Callback"})
+    return not is_other and is_written_as_a_layer(cls, "call", MAKES_LAYERS)
 
 
 def _take_name(model: Model, given: Call) -> None:

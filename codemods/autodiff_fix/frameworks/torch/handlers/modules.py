@@ -8,6 +8,7 @@ from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.events import Escape, Overwrite, TreatedAsModel
 from autodiff_fix.execution.values import (
     NONE,
+    Class,
     Const,
     External,
     HeapObject,
@@ -24,6 +25,10 @@ from autodiff_fix.execution.values import (
     function_in,
 )
 from autodiff_fix.frameworks.common.families import Families
+from autodiff_fix.frameworks.common.handlers.base_layers import (
+    is_written_as_a_layer,
+    take_base_layer,
+)
 from autodiff_fix.frameworks.common.handlers.models import (
     one_weight,
     output_of,
@@ -35,9 +40,12 @@ from autodiff_fix.frameworks.common.objects import Layer, object_behind
 from autodiff_fix.frameworks.torch.events import Eval, Freeze, Zero
 from autodiff_fix.frameworks.torch.handlers.operations import layer_works_in_place
 from autodiff_fix.frameworks.torch.names import (
+    LAYER_BASES,
     LAYER_RESULTS,
     LAYERS_WITH_WEIGHTS,
+    MAKES_LAYERS,
     MODEL_BASES,
+    OTHER_AUTODIFF,
     TORCH,
     WEIGHT_SWITCHES,
 )
@@ -70,8 +78,18 @@ def _is_module(model: Model) -> bool:
 
 @overlay.on_instance.append
 def _recognise(machine: Machine, made: Instance, given: Call) -> None:
-    if definitions.derives_from(made.of, MODEL_BASES):
-        made.framework, made.is_network = made.framework or TORCH, True
+    cls = made.of
+    if not definitions.derives_from(cls, MODEL_BASES):
+        take_base_layer(machine, made, LAYER_BASES, "torch.nn")
+        if not (_is_of_torch(cls) and is_written_as_a_layer(cls, "forward", MAKES_LAYERS)):
+            return
+    made.framework, made.is_network = made.framework or TORCH, True
+
+
+def _is_of_torch(cls: Class) -> bool:
+    """Other frameworks have an `nn` too."""
+    text = cls.file.source.text
+    return TORCH in text and not OTHER_AUTODIFF.search(text)
 
 
 @overlay.function("torch.nn.[A-Z]*")

@@ -8,7 +8,16 @@ from collections.abc import Iterator
 from autodiff_fix.execution.events import Read
 from autodiff_fix.execution.facts import Facts, count_in_files
 from autodiff_fix.execution.graph import is_uncut, upstream
-from autodiff_fix.execution.values import NONE, Const, HeapObject, Instance, Node, Op, Tensor
+from autodiff_fix.execution.values import (
+    NONE,
+    Const,
+    HeapObject,
+    Instance,
+    Node,
+    Op,
+    Tensor,
+    nodes_in,
+)
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.common.unseen_code import is_set_outside
 from autodiff_fix.frameworks.keras.facts.version import is_pinned_to_tensorflow_1
@@ -24,14 +33,14 @@ _OF_SESSIONS = re.compile(r"Session\(|placeholder\(|disable_eager|disable_v2|imp
 def computed_once_in(facts: Facts) -> Iterator[Fault]:
     for run in facts.runs:
         for read in run.all(Read):
-            layer, value = read.owner, read.value
+            layer = read.owner
             if not (isinstance(layer, Instance) and layer.framework == KERAS):
                 continue
-            if not isinstance(value, Tensor) or _method_of(read, layer) != "call":
-                continue
-            weight = _untrained_behind(value.origin, layer) if value.origin.parents else None
-            if weight and not _may_be_computed_again(facts, read):
-                yield _fault(read, value.origin, weight)
+            for value in nodes_in(read.value) if _method_of(read, layer) == "call" else ():
+                is_computed = isinstance(value, Tensor) and value.origin.parents
+                weight = _untrained_behind(value.origin, layer) if is_computed else None
+                if weight and not _may_be_computed_again(facts, read):
+                    yield _fault(read, value.origin, weight)
 
 
 def _method_of(thing: HeapObject, layer: Instance) -> str:
@@ -53,7 +62,7 @@ def _untrained_behind(made: Node, layer: Instance) -> Node | None:
 
 def _serves_set_up_only(weight: Node, layer: Instance) -> bool:
     """By the text, since another method that trains it may not have been run."""
-    names = [name for name, value in layer.cells.items() if value is weight]
+    names = [name for name, value in layer.cells.items() if weight in nodes_in(value)]
     classes = [Site(cls.file, cls.node) for cls in layer.of.lineage]
     users = (each.scope.node for cls in classes for name in names for each in cls.attributes(name))
     is_frozen = any("trainable=False)" in cls.code for cls in classes)

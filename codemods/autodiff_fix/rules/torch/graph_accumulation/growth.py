@@ -30,7 +30,8 @@ from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
 
-_JOINS = ("cat", "set_item")
+# A tensor that is overwritten in place keeps its old graph behind the new one.
+_JOINS = ("cat", "set_item", "copy", "fill")
 # These take a number as well as a tensor.
 _ARITHMETIC = (Op.USE, Op.MERGE, "add", "sub", "mul", "div")
 

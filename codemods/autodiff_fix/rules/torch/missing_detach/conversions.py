@@ -62,8 +62,23 @@ def _raising(
     if not given or event.context.expected_error or event.context.no_grad:
         return
     tensors = tuple(each for each in given if has_graph_at(facts, run, each, event))
-    if tensors and not (may_be_without_grad(facts, event) or _may_know_better(facts, run, event)):
+    if not tensors or may_be_without_grad(facts, event) or _may_know_better(facts, run, event):
+        return
+    if not _holds_for_some_items_only(facts, run, event):
         yield Conversion(event, run, tensors)
+
+
+def _holds_for_some_items_only(facts: Facts, run: Execution, event: HeapObject) -> bool:
+    """It takes one guess at which items a list has, and another guess gives no graph."""
+    conditions = facts.conditions
+    if conditions.forget(event.guard, conditions.arbitrary) == event.guard:
+        return False
+    return any(
+        not any(has_graph_at(facts, run, parent, each) for _, parent in each.parents)
+        for each in facts.nodes_at[event.site.node]
+        if each.cut and each.context.frame is event.context.frame
+        if each.context.iterations == event.context.iterations
+    )
 
 
 def _is_computed(tensor: Node) -> bool:
