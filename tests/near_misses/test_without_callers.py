@@ -985,19 +985,16 @@ def train(depth, batches):
         )
         for write in ("[:] = norm", ".copy_(norm)", ".fill_(norm)")
     },
-    "a wrapper of a Keras layer rebinds its variable": (
-        "leaked-tensor",
+    "a class that extends a Keras layer draws with NumPy": (
+        "frozen-random",
         """
-        import keras
-        class Normalised(keras.layers.Wrapper):
-            def build(self, shape):
-                self.u = self.add_weight(shape=(1, 2), trainable=False)
+        import keras, numpy as np, tensorflow as tf
+        class Noisy(keras.layers.Dense):
             def call(self, x):
-                self.u = self.u * x
-                return self.layer(x)
+                return x @ (self.kernel + np.random.normal(size=(2, 2)))
         """,
-        "self.u = self.u * x",
-        "self.u.assign(self.u * x)",
+        "np.random.normal(size=(2, 2))",
+        "tf.random.normal((2, 2))",
     ),
     "a Keras layer computes a list of kernels as it is built": (
         "tape-scope",
