@@ -609,6 +609,32 @@ ON_KERAS = {
         "for x in data: step(x)",
         "tape-scope",
     ),
+    "a layer of the project's is built at its first eager call": (
+        """
+        class Scale(keras.layers.Layer):
+            def build(self, shape):
+                self.factor = self.add_weight(shape=(2,))
+            def call(self, x):
+                return x * self.factor
+        class Net(keras.Model):
+            def __init__(self):
+                super().__init__()
+                self.scale = None
+            def call(self, x):
+                if self.scale is None:
+                    self.scale = Scale()
+                return self.scale(x)
+        model = Net()
+        for x in data:
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(model(x))
+            grads = tape.gradient(loss, model.trainable_variables)
+            opt.apply_gradients(zip(grads, model.trainable_variables))
+        """,
+        "return self.scale(x)",
+        "return Scale()(self.scale(x))",
+        "untracked-parameter",
+    ),
 }
 
 

@@ -1012,6 +1012,67 @@ def train(depth, batches):
         "self.kernels[0]",
         "tf.square(self.bases)",
     ),
+    **{
+        f"a Keras layer makes another {case}": (
+            "variable-in-function",
+            f"""
+            import keras
+            class Scale(keras.layers.Layer):
+                def build(self, shape):
+                    self.factor = self.add_weight(shape=(2,))
+                def call(self, x):
+                    return x * self.factor
+            def conv_block(x):
+                return keras.layers.Conv1D(2, 1)(x)
+            class Stack(keras.layers.Layer):
+                def call(self, x):
+                    {body}
+                {method}
+            """,
+            body,
+            "return x",
+        )
+        for case, (body, method) in {
+            "of the project's, which has a `build`": ("return Scale()(x)", ""),
+            "and then applies it": ("scale = Scale(); return scale(x)", ""),
+            "in a function": ("x = conv_block(x); return x", ""),
+            "in a method": (
+                "return self.mix(x)",
+                "def mix(self, x): return keras.layers.GRU(2)(x)",
+            ),
+        }.items()
+    },
+    **{
+        f"a layer in a plain list {case}": (
+            "untracked-parameter",
+            module(
+                f"self.cells = [nn.GRU(2, 2), nn.GRU(2, 2)]\n        {line}",
+                "return sum(each(x)[0] for each in self.cells)",
+            ),
+            line,
+            "manage(self.cells[0])",
+        )
+        for case, line in {
+            "has its own method called": "self.cells[0].flatten_parameters()",
+            "gets its first weights out of sight": "init_weights(self.cells[0])",
+        }.items()
+    },
+    "the class of the layers in a plain list is a default": (
+        "untracked-parameter",
+        """
+        class Part(nn.Linear):
+            def forward(self, x):
+                return super().forward(x).relu()
+        class Flow(nn.Module):
+            def __init__(self, network=Part):
+                super().__init__()
+                self.layers = [network(2, 2), network(2, 2)]
+            def forward(self, x):
+                return sum(each(x) for each in self.layers)
+        """,
+        "network=Part",
+        "network",
+    ),
 }
 
 

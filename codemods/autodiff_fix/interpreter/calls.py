@@ -45,7 +45,7 @@ from autodiff_fix.interpreter import (
 )
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL
-from autodiff_fix.sources.ast_queries import line_range, own_nodes
+from autodiff_fix.sources.ast_queries import last_name, line_range, own_nodes
 from autodiff_fix.sources.sites import Site
 
 
@@ -302,9 +302,11 @@ def _usual_layer(
         # A name that is only compared leaves each of its branches to be followed.
         is_looked_up = re.search(rf"getattr\([\w.]+, *{name}\b", function.site.code)
         return Const(default.value) if is_looked_up else None
-    if not isinstance(default, ast.Attribute) or not default.attr[0].isupper():
+    if not isinstance(default, ast.Attribute | ast.Name) or not last_name(default)[0].isupper():
         return None
     found = _default(machine, function, default)
+    if isinstance(found, Class):
+        return found if any("forward" in each.members for each in found.lineage) else None
     return found if isinstance(found, External) and machine.overlay.handler_of(found.name) else None
 
 

@@ -10,6 +10,10 @@ KERAS = "keras"
 # The body of a method, up to the next one.
 _IN_BODY = r"\((?:(?!\n *def )[\s\S])*?"
 _IN_CALL = "def call" + _IN_BODY
+_SETS_UP = "__init__|_?(?:build|make|create|get_|from_)"
+_MAKER = r"\b(?:Dense|\w*Conv\dD\w*|\w+Normalization|Embedding|LSTM|GRU|MultiHeadAttention)\("
+# Words in the name of a function that may make layers and apply them.
+_OF_BLOCKS = "block|conv|dense|layer|mlp|module|unit|make|build|create"
 # The start of what is assigned, which a formatter may have put on the next line.
 _VALUE = r"(?:[^\n]*[(\[]\n)?[^\n]*"
 VOCABULARY = Vocabulary(
@@ -31,9 +35,11 @@ VOCABULARY = Vocabulary(
     ),
     star_exports={"keras": words("layers optimizers losses metrics")},
     suspects=(
-        Suspect(
-            "call", _IN_CALL + r"\b(?:Dense|Conv\dD|BatchNormalization|[Vv]ariable|add_weight)\("
-        ),
+        # `call`, or a method that it may use, makes weights.
+        Suspect("call", _IN_CALL + r"\b(?:[Vv]ariable|add_weight)\("),
+        Suspect("call", rf"def (?!{_SETS_UP})\w+{_IN_BODY}{_MAKER}"),
+        Suspect("call", _IN_CALL + r"\s(\w+) = [\w.]*\b[A-Z]\w+\([\s\S]{0,400}?[ (]\1\("),
+        Suspect("call", _IN_CALL + rf"[ (]\w*(?:{_OF_BLOCKS})\w*\("),
         Suspect("update_state", rf"def update_state{_IN_BODY}self\.\w+ \+?= "),
         # The method that makes a weight goes on to compute with it.
         Suspect("call", rf"self\.(\w+) = self\.add_weight{_IN_BODY}self\.\w+ = {_VALUE}self\.\1\b"),

@@ -195,7 +195,8 @@ def made_each_call(facts: Facts) -> Iterator[MadeEachCall]:
     for run in facts.runs:
         for creation in run.all(Creation):
             layer, context = creation.made, creation.context
-            if not (isinstance(layer, Layer) and layer.has_weights and not layer.parts):
+            is_stock = isinstance(layer, Layer) and layer.has_weights and not layer.parts
+            if not (is_stock or isinstance(layer, Instance)):
                 continue
             if context.trace or context.once or not context.tapes:
                 continue
@@ -216,8 +217,8 @@ def made_each_call(facts: Facts) -> Iterator[MadeEachCall]:
             ):
                 continue
             for training in _trainings(facts, run):
-                if families_of(facts).covers(training.model, owner) and _applies(
-                    facts, training, layer
+                if families_of(facts).covers(training.model, owner) and any(
+                    _applies(facts, training, each) for each in families_of(facts).members(layer)
                 ):
                     yield MadeEachCall(run, creation, site, made, training)
                     break

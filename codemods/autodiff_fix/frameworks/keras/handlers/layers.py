@@ -222,9 +222,26 @@ def _build_once(machine: Machine, model: Instance, site: Site) -> None:
     if _BUILT not in model.cells:
         machine.store(model, _BUILT, NONE, site)
         if build := attributes.defined(machine, model, "build", site):
+            known = len(model.parts)
             with machine.within(replace(machine.context, once=True, trace=None, tapes=())):
                 calls.call(machine, build, Call(site, is_open=True))
             machine.store(model, "built", Const(True), site)
+            _record_late_creation(machine, model, model.parts[known:])
+
+
+def _record_late_creation(machine: Machine, model: Instance, new_parts: list[Value]) -> None:
+    """A layer is built once. But one that is made in each call is a new layer each time."""
+    weights = (
+        each
+        for part in new_parts
+        for each in contents(part)
+        if (isinstance(each, Node) and each.is_leaf)
+        or (isinstance(each, Layer) and each.has_weights)
+    )
+    is_in_step = model.context.trace or model.context.tapes
+    if is_in_step and any(machine.conditions.implies(machine.guard, e.guard) for e in weights):
+        with machine.within(model.context):
+            machine.record(Creation, model.site, made=model)
 
 
 @overlay.method(Layer, ANY)

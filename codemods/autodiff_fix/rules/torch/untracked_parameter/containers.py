@@ -41,10 +41,11 @@ from autodiff_fix.sources.sites import Site
 
 _REGISTERS = re.compile(
     r"add_module|register_|setattr|Module(?:List|Dict)|Parameter(?:List|Dict)|Sequential"
-    r"|parameters\b|_modules|optim"
+    r"|(?<!flatten_)(?<!reset_)parameters\b|_modules|optim"
 )
 # Libraries keep their layers under the name that PyTorch does.
 _LAYER_OF_A_LIBRARY = re.compile(r"\.nn\.(?:\w+\.)*[A-Z]\w*$")
+_TRAINS = re.compile(r"(?i)opt|train|fit|learn|update|step|(?<!flatten_)(?<!reset_)param")
 _FILLS = ("append", "extend", "insert")
 _REPLACES_TRACKING = ("parameters", "named_parameters", "__setattr__")
 
@@ -182,13 +183,25 @@ def _holders(facts: Facts) -> dict[Value, set[HeapObject]]:
                 for each in (value, *(_inside(value) if isinstance(value, Layer) else ())):
                     found[each].add(write.owner)
         for escape in run.all(Escape):
-            # A module whose own `forward` was skipped has only been applied.
-            for value in escape.values[escape.callee in (*FORWARD_METHODS, "__init__") :]:
+            for value in escape.values[_only_works_on_first(escape) :]:
                 for each in (value, *contents(value)):
                     found[identity(each)].add(escape)
         for held in run.all(Held):
             found[held.tensor.origin].add(held)
     return found
+
+
+def _only_works_on_first(escape: Escape) -> bool:
+    """As a module's own method does, or what sets its first weights. No other module gets it."""
+    first, *others = escape.values
+    call, name = escape.site.node, escape.callee
+    if name in (*FORWARD_METHODS, "__init__", "setattr"):
+        return True
+    is_method = isinstance(call, ast.Call) and len(others) == len(call.args) + len(call.keywords)
+    is_alone = not any(isinstance(each, Model) for each in others)
+    is_for_training = _TRAINS.search(name)
+    sets_weights = "init" in hints.words_of(name)
+    return is_module(first) and is_alone and (is_method or sets_weights) and not is_for_training
 
 
 def _inside(layer: Layer) -> set[Value]:
