@@ -1073,6 +1073,60 @@ def train(depth, batches):
         "network=Part",
         "network",
     ),
+    **{
+        f"a gradient penalty {case}": (
+            "cut-graph",
+            """
+            def gradient_penalty(critic, x, strength=10.0):
+                slope = torch.autograd.grad(critic(x).sum(), x)[0]
+                return strength * (slope.norm(dim=1) - 1).pow(2).mean(), slope
+            """,
+            old,
+            new,
+        )
+        for case, (old, new) in {
+            "keeps its graph": ("x)[0]", "x, create_graph=True)[0]"),
+            "is a target for another input": ("strength=10.0", "strength"),
+            "is only measured": ("def gradient_penalty", "def gradient_size"),
+        }.items()
+    },
+    "a product with a gradient is differentiated by its other factor": (
+        "cut-graph",
+        """
+        def curvature(energy, x, v):
+            slope = torch.autograd.grad(energy(x), x)[0]
+            return torch.autograd.grad((slope * v).sum(), x)[0]
+        """,
+        "slope * v",
+        "slope * x",
+    ),
+    **{
+        f"a second loss is joined {case}": (
+            "cut-graph",
+            """
+            class Detector(nn.Module):
+                def forward(self, scores, boxes):
+                    box_losses = [each.abs().mean() for each in boxes.square().unbind()]
+                    return scores.mean(), torch.tensor(box_losses).mean()
+            """,
+            old,
+            new,
+        )
+        for case, (old, new) in {
+            "by `stack`": ("torch.tensor", "torch.stack"),
+            "for the log, beside its sum": ("scores.mean()", "scores.mean() + sum(box_losses)"),
+            "from numbers": ("abs().mean()", "abs().mean().item()"),
+        }.items()
+    },
+    "a parameter gets its first values and is then moved": (
+        "lost-leaf",
+        module(
+            "self.gate = nn.Parameter(nn.init.normal_(torch.rand(1).log())).to(device)",
+            "return x * self.gate",
+        ),
+        "log())).to(device)",
+        "log()).to(device))",
+    ),
 }
 
 

@@ -23,6 +23,7 @@ _LABEL = words("label labels target targets true truth gt real y")
 _DATA = words("batch data image images img imgs noise obs")
 _SIDE_INPUTS = words("mask masks weight weights idx index indices args cfg config opt teacher")
 _SETTINGS = words("args cfg config opt hparams mask masks weight coef eps epsilon smooth")
+_FACTORS = words("lambda lamda lambd weight coef coeff scale gamma reg eps epsilon")
 _DATA_SOURCES = words("loader dataloader trainloader dataset batches")
 _BONUS = words("entropy ent bonus elbo likelihood")
 _RECURRENT = words("rnn lstm gru cell recurrent")
@@ -95,6 +96,10 @@ def suggests_data(name: str) -> bool:
 
 def suggests_constant(name: str) -> bool:
     return suggests_data(name) or _suggests(_SETTINGS, name) or _suggests(_DATA_SOURCES, name)
+
+
+def suggests_factor(name: str) -> bool:
+    return _suggests(_FACTORS, name)
 
 
 def may_be_prediction(name: str) -> bool:

@@ -46,7 +46,7 @@ OTHER_AUTODIFF = re.compile(
 )
 FORWARD_METHODS = words("forward __call__")
 MODEL_BASES = words("Module Sequential ModuleList ModuleDict ScriptModule")
-MAKES_LAYERS = re.compile(r"super\([\s\S]*?self\.\w+ = [^\n]*\bnn\.[A-Z]")
+MAKES_LAYERS = re.compile(r"super\([\s\S]*?self\.\w+ = [^\n]*\b(?:nn\.[A-Z]|Parameter\(|Linear\()")
 LAYER_BASES = re.compile(
     r"torch\.nn\.(?:modules\.(?:\w+\.)?)?_?(?!Parameter|Module|Buffer|\w*Parallel)([A-Z]\w*)"
 )

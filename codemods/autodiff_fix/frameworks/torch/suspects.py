@@ -50,7 +50,7 @@ _OF_MODELS = (
     rf"self\.\w+{_IS}(?![^\n]*Parameter)[^\n]*\b(?:randn?|ones|tensor)\([^\n]*requires_grad",
     rf"{_IN_FORWARD}nn\.(?:Linear|Conv\dd|Parameter)\(",
     # A layer's output is copied.
-    rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for )",
+    rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for |[Tt]ensor\(\w*loss)",
     # A running statistic, or a buffer that is one.
     r"register_buffer\(.(\w+)[\s\S]*?\sself\.\1(?:\.\w+_\(| ?[+*]=| ?= ?[^\n]*self\.\1\b)",
     # Outside training, a buffer that is written in parts is a cache.
@@ -59,18 +59,17 @@ _OF_MODELS = (
     rf"self\.(?:running|moving)_\w+(?:\.\w+_\(| ?[+*]=|{_IS}[^\n]*self\.)",
 )
 _OF_LOSSES = (
-    # It is made anew, a term of it is a number, or it is made of a derivative with no graph.
+    # It is made anew, or a term of it is a number.
     r"(?:return |loss\w* ?= ?)[\w.(]*\b(?:[Tt]ensor|Variable)\(\[?[a-z_]",
     r"\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss",
     r"\+=? ?[^\n]*\.item\(\)",
     r"\s(\w+) ?=[^\n]*\.item\(\)\n[\s\S]{0,400}?\+=? ?(?:[\w.]+ ?\* ?)?\1\b",
-    r"\bgrad\((?![\s\S]{0,400}?create_graph ?= ?True)",
     # The prediction, or a term, goes through a step that has no gradient.
     r"argmax\(|with torch\.no_grad\(\)|\.numpy\(\)|\+=? ?torch\.[Tt]ensor\([a-z]",
 )
 # These show in a class that inherits its `forward`.
 _OF_SET_UP = (
-    r"Parameter\((?:[^\n]*\n)?[^\n]*\)\.(?:to|cuda)\(",
+    r"Parameter\((?:[^\n]*\n){0,3}[^\n]*\)\.(?:to|cuda)\(",
     rf"self\.\w+{_IS}[\[{{]\s*[^\n\]]*?\bnn\.(?:Linear|Conv|Sequential|Parameter)",
 )
 SUSPECTS = (

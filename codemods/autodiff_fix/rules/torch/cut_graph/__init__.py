@@ -10,7 +10,8 @@ These programs mostly run, and learn nothing or the wrong thing:
   weights' `.data`, or it is made from an `autograd.grad` without `create_graph=True`.
 - A term that is called a loss takes the prediction through `argmax`, a threshold or NumPy, or gives
   it to another network under `no_grad`.
-- `autograd.grad` is asked for an input that is not marked, or for a slice that is made afterwards.
+- `autograd.grad` is asked for an input that is not marked, for a slice that is made afterwards, or
+  for the derivative of a gradient that has no graph.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
 - `zero_grad()` stands between the backward pass and its step.
@@ -49,10 +50,15 @@ from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.torch.cut_graph.constant_losses import constant_losses_in
 from autodiff_fix.rules.torch.cut_graph.constant_terms import constant_terms_in
+from autodiff_fix.rules.torch.cut_graph.copied_terms import copied_terms_in
 from autodiff_fix.rules.torch.cut_graph.derivatives import derivative_faults
 from autodiff_fix.rules.torch.cut_graph.detached_loss import DetachedLoss
 from autodiff_fix.rules.torch.cut_graph.dropped_batches import dropped_batches_in
 from autodiff_fix.rules.torch.cut_graph.fix import reconnecting_fix, reordering_fix
+from autodiff_fix.rules.torch.cut_graph.gradient_penalties import (
+    constant_penalties_in,
+    second_derivatives_in,
+)
 from autodiff_fix.rules.torch.cut_graph.idle_losses import idle_losses_in
 from autodiff_fix.rules.torch.cut_graph.misdirected import misdirected_in, passes_without_a_graph
 from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
@@ -69,6 +75,7 @@ from autodiff_fix.rules.torch.shared.passes import loss_name, round_of
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     derivatives = list(derivative_faults(facts))
+    derivatives += (*constant_penalties_in(facts), *second_derivatives_in(facts))
     yield from derivatives
     misdirected = list(misdirected_in(facts))
     yield from misdirected
@@ -97,6 +104,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
         found = [each for each in find(facts) if each.notes[0].at not in explained]
         explained.update(each.notes[0].at for each in found)
         yield from found
+    yield from copied_terms_in(facts)
 
 
 def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
@@ -105,6 +113,7 @@ def _check_alone(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     lines = {each.at.line for each in constant}
     yield from (each for each in constant_terms_in(facts) if each.at.line not in lines)
     yield from untrained_layers_in(facts)
+    yield from copied_terms_in(facts)
 
 
 def _detached_loss(facts: Facts, fault: DetachedLoss) -> Fault:

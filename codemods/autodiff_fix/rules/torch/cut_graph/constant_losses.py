@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator
 
@@ -19,7 +18,6 @@ from autodiff_fix.frameworks.torch.facts.passes import passes_of
 from autodiff_fix.rules.records import Fault
 from autodiff_fix.rules.torch.cut_graph.constant_terms import constant_fault, is_in_a_loss
 from autodiff_fix.rules.torch.cut_graph.detached_loss import detached_from
-from autodiff_fix.sources.ast_queries import argument, has_unpacking
 
 _ONLY_MEASURES = re.compile(r"\b(?:zero ?one|01|hamming|acc|err|metric|eval|val|test|hard)")
 
@@ -31,15 +29,8 @@ def constant_losses_in(facts: Facts) -> Iterator[Fault]:
         elif any(map(_is_input, this.reach)):
             yield from map(_number_as_term, _terms_made_numbers(facts, this))
         else:
-            yield from _made_without_a_graph(this)
-
-
-def _made_without_a_graph(this: Pass) -> Iterator[Fault]:
-    for cut in (each for each in this.reach if each.cut and is_in_a_loss(each.context.frame)):
-        if cut.cut is Cut.REWRAP and _copies_loss(cut):
-            yield _new_tensor(cut)
-        elif cut.op == Op.GRADIENT and _keeps_no_graph(cut) and _is_one_number(this):
-            yield _plain_derivative(cut)
+            copies = (each for each in this.reach if each.cut is Cut.REWRAP and _copies_loss(each))
+            yield from (_new_tensor(e) for e in copies if is_in_a_loss(e.context.frame))
 
 
 def _is_input(node: Node) -> bool:
@@ -73,19 +64,6 @@ def _copies_loss(copy: Node) -> bool:
     return any(each.op == Op.ARGUMENT for each in behind)
 
 
-def _keeps_no_graph(gradient: Node) -> bool:
-    """Unlike one under `no_grad`, or one whose flag is a setting."""
-    call = gradient.site.node
-    if not isinstance(call, ast.Call) or has_unpacking(call) or gradient.context.no_grad:
-        return False
-    return argument(call, 4, "create_graph") is None and not gradient.context.enables_grad
-
-
-def _is_one_number(this: Pass) -> bool:
-    """As a penalty is. A function may also be there to give the gradient itself."""
-    return any(each.op in operations.REDUCTIONS for each in this.reach)
-
-
 def _terms_made_numbers(facts: Facts, this: Pass) -> list[Node]:
     step = next(iter(this.run.between(Step, this.event.time, this.event.time + 2)), None)
     found = step and detached_from(facts, step, this, (Cut.HOST,), whole=False)
@@ -107,17 +85,6 @@ def _new_tensor(copy: Node) -> Fault:
         label="the graph ends here",
         advice="return the tensor itself, or join several with `torch.stack`",
         reference=Reference.CONNECTED,
-    )
-
-
-def _plain_derivative(gradient: Node) -> Fault:
-    return Fault(
-        at=gradient.site.span,
-        message=f"this loss is constant, since `{gradient.site.text}` keeps no graph",
-        why="without `create_graph=True` a gradient is a plain value, so the loss trains nothing.",
-        label="the graph ends here",
-        advice="give the call `create_graph=True`",
-        reference=Reference.DERIVATIVE,
     )
 
 

@@ -39,7 +39,7 @@ _CASTS = {"double": "float64", "half": "float16", "bfloat16": "bfloat16", "float
 _ON_THE_HOST = words(
     "zeros ones empty full eye arange linspace rand randn tensor Tensor FloatTensor"
 )
-_SET_FIRST_VALUES = words("uniform_ normal_ zero_ fill_")
+_SET_FIRST_VALUES = words("uniform_ normal_ zero_ fill_ log exp abs sqrt view unsqueeze repeat")
 _ACCELERATOR = re.compile(r"cuda|mps|xpu")
 _DEFAULTS = re.compile(r"set_default_(?:device|tensor_type|dtype)|with torch\.device")
 _DEFAULTS_OF_HOST = re.compile(r"set_default_(?:dtype|tensor_type\(.?torch\.\w+Tensor)")
@@ -143,8 +143,11 @@ def _wrapped_by(node: ast.AST) -> ast.AST | None:
         return node.right if is_factor else node.left
     if not isinstance(node, ast.Call):
         return None
-    if last_name(node) in _SET_FIRST_VALUES and isinstance(node.func, ast.Attribute):
-        return node.func.value
+    owner = getattr(node.func, "value", None)
+    if owner and last_name(owner) == "init" and node.args:
+        return node.args[0]
+    if last_name(node) in _SET_FIRST_VALUES:
+        return owner
     return node.args[0] if last_name(node) in ("Parameter", "Variable") and node.args else None
 
 
