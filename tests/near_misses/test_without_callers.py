@@ -1127,6 +1127,55 @@ def train(depth, batches):
         "log())).to(device)",
         "log()).to(device))",
     ),
+    **{
+        f"a model's `train_step` {case}": (
+            "frozen-random",
+            """
+            import keras, numpy as np, tensorflow as tf
+            class Noisy(keras.Model):
+                def train_step(self, x):
+                    with tf.GradientTape() as tape:
+                        loss = tf.reduce_mean(self.net(x + np.random.normal()))
+                    weights = self.net.trainable_weights
+                    self.optimizer.apply_gradients(zip(tape.gradient(loss, weights), weights))
+                    return {"loss": loss}
+            """,
+            old,
+            new,
+        )
+        for case, (old, new) in {
+            "draws with TensorFlow": ("np.random.normal()", "tf.random.normal([])"),
+            "asks for values": (": loss}", ": loss.numpy()}"),
+            "is not for `fit`": ("(self, x)", "(self, x, y)"),
+            "is called by hand": ("as tf\n", "as tf; step = lambda model: model.train_step(0)\n"),
+            "may run eagerly": ("as tf\n", "as tf; options = dict(run_eagerly=True)\n"),
+        }.items()
+    },
+    "a method of the forward pass makes a layer": (
+        "untracked-parameter",
+        """
+        class Block(nn.Module):
+            def forward(self, x):
+                return self.project(x)
+            def project(self, x):
+                return nn.Linear(2, 2)(x)
+        """,
+        "return nn.Linear(2, 2)(x)",
+        "self.last = nn.Linear(2, 2); return self.last(x) + nn.Linear(2, 2)(x).detach()",
+    ),
+    **{
+        f"a bias is a plain tensor, {case}": (
+            "untracked-parameter",
+            module("self.bias = torch.zeros(2, requires_grad=True)", "return x + self.bias")
+            + "class Other(nn.Module):\n    def fill(self):\n        self.bias = None\n",
+            old,
+            new,
+        )
+        for case, (old, new) in {
+            "unless it is a first state": ("self.bias", "self.hidden"),
+            "unless other code trains it": ("self.bias = None", "train(self.block.bias)"),
+        }.items()
+    },
 }
 
 

@@ -13,7 +13,8 @@ _CHOICE = re.compile(
     r"""\s*%env\s+KERAS_BACKEND[=\s])\s*["']?([\w.]+)""",
     re.MULTILINE,
 )
-_IMPORT = re.compile(r"^\s*(?:import|from)\s+(tensorflow|tf_keras|keras|torch|jax)\b", re.MULTILINE)
+_IMPORT = re.compile(r"^\s*(?:import\s+([^\n#;]+)|from\s+(\w+))", re.MULTILINE)
+_FRAMEWORKS = {TENSORFLOW, "tf_keras", "keras", "torch", "jax"}
 
 
 def backend_of(sources: Iterable[Source]) -> str:
@@ -24,7 +25,9 @@ def backend_of(sources: Iterable[Source]) -> str:
     texts = ["\n".join(each.written_lines) if each.cells else each.text for each in sources]
     chosen = [name for text in texts if "BACKEND" in text.upper() for name in _CHOICE.findall(text)]
     if not chosen:
-        imported = {name for text in texts for name in _IMPORT.findall(text)}
+        listed = ("".join(found) for text in texts for found in _IMPORT.findall(text))
+        names = (name for each in listed for name in re.findall(r"(?:^|,)\s*(\w+)", each))
+        imported = _FRAMEWORKS.intersection(names)
         if "keras" in imported and imported.isdisjoint((TENSORFLOW, "tf_keras")):
             chosen = sorted(imported - {"keras"})
     return next((each for each in chosen if each != TENSORFLOW), TENSORFLOW)

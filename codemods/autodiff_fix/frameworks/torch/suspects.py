@@ -47,8 +47,9 @@ _OF_MODELS = (
     rf"self\.(\w+){_IS}[\w.]*Parameter\((?:(?!\n\s*def )[\s\S])*?self\.\w+{_IS}[^\n]*self\.\1\b",
     # A weight is no parameter.
     r"Parameter\([^\n]*\)(?:\.\w*[a-z]\([^\n()]*\)| ?[*/] ?[\w.]+)\s*\n",
-    rf"self\.\w+{_IS}(?![^\n]*Parameter)[^\n]*\b(?:randn?|ones|tensor)\([^\n]*requires_grad",
-    rf"{_IN_FORWARD}nn\.(?:Linear|Conv\dd|Parameter)\(",
+    rf"self\.\w+{_IS}(?![^\n]*Parameter)[^\n]*\([^\n]*requires_grad(?:=True|_\()",
+    rf"{_IN_FORWARD}\b(?:Linear|Conv\dd|Embedding|LSTM|GRU|Parameter)\(",
+    r"nn\.(?:Linear|Conv\dd|Embedding)\([^\n]*\)\(\w",
     # A layer's output is copied.
     rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for |[Tt]ensor\(\w*loss)",
     # A running statistic, or a buffer that is one.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 from autodiff_fix.execution.conditions import ALWAYS
 from autodiff_fix.execution.values import (
     NONE,
+    Class,
     Const,
     HeapObject,
     Instance,
@@ -30,8 +32,8 @@ from autodiff_fix.frameworks.tensorflow.events import Build
 from autodiff_fix.frameworks.tensorflow.handlers.tracing import call_traced
 from autodiff_fix.interpreter import attributes, calls, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
-from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, Overlay
-from autodiff_fix.sources.ast_queries import has_unpacking
+from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, RUN_BY_FRAMEWORK, Overlay
+from autodiff_fix.sources.ast_queries import has_unpacking, parameters
 from autodiff_fix.sources.sites import Site
 
 overlay = Overlay()
@@ -40,6 +42,7 @@ overlay = Overlay()
 _LOSS, _METRICS = "<loss>", "<metrics>"
 # The cell that has the graphs of its step. They last from one `fit` to the next.
 _GRAPHS = "train_function"
+_SIGNS_OF_EAGER_STEPS = ("eagerly", "dynamic=True", ".train_step(")
 _TRACES_ANEW = re.compile(r"compile|train_function|stop_training")
 
 
@@ -81,6 +84,33 @@ def _presume_hooks(machine: Machine, callback: Instance, name: str, given: Call)
     if not _TRACES_ANEW.search(cls.file.lines_of(cls.node)):
         _run_hooks(machine, callback, "", given.site)
     return NONE
+
+
+@overlay.method(Instance, RUN_BY_FRAMEWORK)
+def _presume_fit(machine: Machine, model: Instance, name: str, given: Call) -> Value | None:
+    """A model's own `train_step` is there for `fit`, unless the project may run it eagerly."""
+    site, cls = given.site, model.of
+    if given.first != Const("train_step") or not definitions.derives_from(cls, {"Model"}, KERAS):
+        return None
+    step = site.node
+    if not isinstance(step, ast.FunctionDef) or step.decorator_list or len(parameters(step)) != 2:
+        return None
+    if _may_run_eagerly(machine, cls) or not _backend_traces(machine):
+        return None
+    loops.twice(machine, site, _Fit(machine, model, site, [], True).batch, is_presumed=True)
+    return NONE
+
+
+def _may_run_eagerly(machine: Machine, cls: Class) -> bool:
+    if any(".numpy(" in each.file.lines_of(each.node) for each in cls.lineage):
+        return True
+    return any(machine.index.files_with(cls.file.path, each) for each in _SIGNS_OF_EAGER_STEPS)
+
+
+def _backend_traces(machine: Machine) -> bool:
+    """JAX compiles the step as TensorFlow does. On any other backend it runs as it is written."""
+    backend = backend_of(file.source for file in machine.files.values() if file)
+    return backend in ("tensorflow", "jax")
 
 
 def _run_hooks(machine: Machine, callback: Instance, suffix: str, site: Site) -> None:
@@ -143,12 +173,12 @@ class _Fit:
         """Where there are several, one batch of each shows all that two would."""
         self._hooks("epoch_begin")
         if is_only_one:
-            loops.twice(self.machine, self.site, self._batch)
+            loops.twice(self.machine, self.site, self.batch)
         else:
-            self._batch()
+            self.batch()
         self._hooks("epoch_end")
 
-    def _batch(self) -> None:
+    def batch(self) -> None:
         machine, model, site = self.machine, self.model, self.site
         self._hooks("batch_begin")
         if step := attributes.defined(machine, model, "train_step", site):
@@ -215,11 +245,7 @@ def _fit(machine: Machine, model: Model, name: str, given: Call) -> Value | None
     _note_update(machine, model, site)
     if not attributes.defined(machine, model, "train_step", site):
         _note_losses(machine, model, site)
-    backend = backend_of(file.source for file in machine.files.values() if file)
-    # JAX compiles the step as TensorFlow does. On any other backend it runs as it is written.
-    is_traced = backend in ("tensorflow", "jax") and (
-        flag(model.cells.get("run_eagerly"), False) is False
-    )
+    is_traced = _backend_traces(machine) and flag(model.cells.get("run_eagerly"), False) is False
     fit = _Fit(machine, model, site, callbacks, is_traced)
     may_have_epochs = has_unpacking(site.node) or len(given.positional) > 2
     if may_have_epochs or given.keywords.get("epochs", Const(1)) != Const(1):

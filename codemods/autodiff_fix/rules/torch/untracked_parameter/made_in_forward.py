@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import takewhile
 
+from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.events import Access, Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.values import HeapObject, Node, Op, Scope
@@ -23,7 +25,7 @@ def layers_made_in_forward(facts: Facts) -> Iterator[Layer]:
         if not (isinstance(layer, Layer) and layer.type_name.startswith(_START_AT_RANDOM)):
             continue
         frame, run = layer.context.frame, passes[0].run
-        if not (frame.function and frame.function.name == "forward" and is_module(frame.receiver)):
+        if not _is_part_of_forward(frame):
             continue
         stores = (*run.holding(Write, layer), *run.holding(Append, layer))
         is_kept = run.holding(Escape, layer) or not all(map(_lasts_one_call, stores))
@@ -32,6 +34,13 @@ def layers_made_in_forward(facts: Facts) -> Iterator[Layer]:
             weights.may_be_frozen(layer, node) for node in passes[0].roots
         ):
             yield layer
+
+
+def _is_part_of_forward(frame: Frame) -> bool:
+    """`forward` itself, or a method of the same module that it calls."""
+    own = takewhile(lambda each: each.receiver is frame.receiver, frame.stack())
+    is_called = any(each.function and each.function.name == "forward" for each in own)
+    return is_called and is_module(frame.receiver)
 
 
 def parameters_made_in_forward(facts: Facts) -> Iterator[Write]:
@@ -55,7 +64,8 @@ def _lasts_one_call(store: Access) -> bool:
     """A local variable, or an attribute that each call of `forward` sets anew."""
     is_each_call = store.site.statement.parent == store.site.scope and isinstance(store, Write)
     frame = store.context.frame
-    is_own = store.owner is frame.receiver and store.guard == frame.scope.guard
+    is_forward = frame.function is not None and frame.function.name == "forward"
+    is_own = is_forward and store.owner is frame.receiver and store.guard == frame.scope.guard
     return isinstance(store.owner, Scope) or (is_each_call and is_own)
 
 
