@@ -1735,6 +1735,80 @@ ON_TORCH = {
         "print(net(z).numpy())",
         "missing-detach",
     ),
+    **{
+        f"what a model's {case} gives has no graph": (
+            f"""
+            model = build()
+            opt = torch.optim.SGD(model.parameters())
+            shared = {source}
+            for x in batches:
+                step(model(x, shared).sum())
+            """,
+            source,
+            "model.encode(128)",
+            "second-backward",
+        )
+        for case, source in {
+            "loader": "model.loader(batch_size=128)",
+            "data set": "model.dataset.offsets(3)",
+        }.items()
+    },
+    "a term that trains the model's input is switched on by a setting": (
+        """
+        for x in batches:
+            x = torch.randn(2)
+            y = net(x)
+            pull_loss = nn.functional.mse_loss(y.detach(), x) if flag else torch.tensor(0.0)
+            step(y.sum() + pull_loss)
+        """,
+        "y.detach()",
+        "torch.tensor(y.tolist())",
+        "cut-graph",
+    ),
+    **{
+        f"a new last layer {case}": (
+            f"""
+            import torchvision
+            model = torchvision.models.resnet18()
+            opt = torch.optim.SGD(model.parameters())
+            model.fc = nn.Linear(2, 2)
+            {line}
+            for x in batches:
+                step(model(x).sum())
+            """,
+            line,
+            "pass",
+            "untracked-parameter",
+        )
+        for case, line in {
+            "is given to the optimizer": "opt.add_param_group({'params': model.fc.parameters()})",
+            "has a new optimizer": "opt = torch.optim.Adam(model.parameters())",
+            "is put into a group": "for each in opt.param_groups: each['params'] = weights",
+            "is loaded": "model.fc.load_state_dict(saved)",
+            "is frozen": "model.fc.requires_grad_(False)",
+            "may be added out of sight": "refresh(opt)",
+        }.items()
+    },
+    "a model makes a layer in a trial run, before its optimizer is built": (
+        """
+        class Lazy(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.body, self.head = nn.Linear(2, 2), None
+            def forward(self, x):
+                if self.head is None:
+                    self.head = nn.Linear(x.shape[1], 2)
+                return self.body(self.head(x))
+        model = Lazy()
+        model(torch.ones(1, 2))
+        opt = torch.optim.Adam(model.parameters())
+        for x in batches:
+            step(model(x).sum())
+        """,
+        "model(torch.ones(1, 2))",
+        "pass",
+        "untracked-parameter",
+    ),
 }
 
 

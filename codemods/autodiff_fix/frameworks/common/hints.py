@@ -98,6 +98,10 @@ def suggests_constant(name: str) -> bool:
     return suggests_data(name) or _suggests(_SETTINGS, name) or _suggests(_DATA_SOURCES, name)
 
 
+def names_a_data_source(name: str) -> bool:
+    return any(each in _DATA_SOURCES for each in words_of(name)[-1:])
+
+
 def suggests_factor(name: str) -> bool:
     return _suggests(_FACTORS, name)
 
@@ -147,7 +151,7 @@ def suggests_housekeeping(method: str) -> bool:
     """Whether a model's method, such as `register_forward_hook`, is plainly no forward call."""
     if _suggests(_PREPARES, method) and not _suggests(_NETWORK, method):
         return True
-    if _suggests(_METRICS, method) and not suggests_loss(method):
+    if names_a_data_source(method) or (_suggests(_METRICS, method) and not suggests_loss(method)):
         return True
     return method in _LOOK_UPS or method.startswith(
         ("register_", "add_", "remove_", "load_", "save_", "set_", "named_")

@@ -45,7 +45,9 @@ def _apply(machine: Machine, callee: Node, name: str, given: Call) -> Value:
     result = opaque_calls.call(machine, origin.name, given, callee)
     if _is_given_its_holder(origin, given):
         result.may_cut = result.doubtful = True
-    elif _may_be_forward_call(origin.name, given) and not _is_construction(machine, origin):
+    elif _may_be_forward_call(origin.name, given) and not (
+        _is_construction(machine, origin) or _is_of_data_source(origin)
+    ):
         result.weight_owner = origin
         machine.activity += 1
     return result
@@ -86,6 +88,11 @@ def _is_construction(machine: Machine, callee: Node) -> bool:
     """In `__init__`, a capitalised name is a class, even if it sounds like a network."""
     function = machine.context.frame.function
     return callee.name[:1].isupper() and function is not None and function.name == "__init__"
+
+
+def _is_of_data_source(callee: Node) -> bool:
+    """A model may hold its data set, whose methods use no weights."""
+    return callee.whole is not None and hints.names_a_data_source(callee.whole.name)
 
 
 def _is_given_its_holder(callee: Node, given: Call) -> bool:

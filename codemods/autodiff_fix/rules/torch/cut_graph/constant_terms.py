@@ -96,7 +96,7 @@ def _mistaken_cut(facts: Facts, this: Pass, term: Node) -> Node | None:
     if any(_may_have_a_graph(each, is_new=is_new(each)) for each in uncut):
         return None
     behind = upstream([term], lambda node: is_new(node) and not weights.is_live(node))
-    cuts = [each for each in reversed(behind) if each.cut and is_new(each)]
+    cuts = [each for each in reversed(behind) if each.cut and each.parents and is_new(each)]
     for cut in cuts:
         sources = [each for _, each in cut.parents if weights.is_live(each)]
         owners = {weights.owner_of(each) for each in upstream(sources, is_uncut)}

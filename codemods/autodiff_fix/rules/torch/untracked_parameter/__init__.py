@@ -7,7 +7,8 @@ are missing from `parameters()`, `state_dict()` and `to(device)`, so they silent
 values. If there are no others, the optimizer raises "optimizer got an empty parameter list". A
 tensor with `requires_grad=True` is missing in the same way, unless it is an `nn.Parameter`.
 A layer that `forward` makes has new random weights on each call, and a parameter that it replaces
-is no longer the one that the optimizer holds.
+is no longer the one that the optimizer holds. Nor does the optimizer get a layer that the model is
+given later, such as a new last layer or one that the first call makes.
 
 ```diff
 -self.blocks = [nn.Linear(width, width) for _ in range(depth)]
@@ -20,8 +21,8 @@ Layers that the module is handed are reported if a program makes them for it and
 them, or if no program in sight makes the module and an annotation shows what they are.
 
 Fix safety: `ModuleList`, `ModuleDict` and their counterparts for parameters are safe. They are
-unsafe in a program that loads checkpoints, since older ones lack these weights. A plain tensor, and
-what `forward` makes, are reported without a fix.
+unsafe in a program that loads checkpoints, since older ones lack these weights. A plain tensor, a
+late layer and what `forward` makes are reported without a fix.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.torch.untracked_parameter.bare_tensors import bare_tensors_in
 from autodiff_fix.rules.torch.untracked_parameter.containers import plain_containers_in
 from autodiff_fix.rules.torch.untracked_parameter.fix import container_fix
+from autodiff_fix.rules.torch.untracked_parameter.late_layers import late_layers_in
 from autodiff_fix.rules.torch.untracked_parameter.made_in_forward import (
     layers_made_in_forward,
     parameters_made_in_forward,
@@ -64,7 +66,19 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             advice="make it an `nn.Parameter`, or a buffer if it is to stay fixed",
             reference=Reference.TRACKED,
         )
-    for layer in layers_made_in_forward(facts):
+    made_anew = list(layers_made_in_forward(facts))
+    for write, optimizer in late_layers_in(facts):
+        if not any(each.site.statement == write.site.statement for each in made_anew):
+            yield Fault(
+                at=write.site.span,
+                message=f"`{write.site.text}` is made after the optimizer, which never trains it",
+                why="an optimizer holds the parameters that the model had when it was built.",
+                label="keeps its first weights",
+                notes=(Note(optimizer.site.span, "this has taken the parameters already"),),
+                advice="make the layer first, or give it to the optimizer with `add_param_group`",
+                reference=Reference.TRACKED,
+            )
+    for layer in made_anew:
         yield Fault(
             at=layer.site.span,
             message=f"`{layer.site.text}` gets new random weights on each call of `forward`",

@@ -29,7 +29,7 @@ def layers_made_in_forward(facts: Facts) -> Iterator[Layer]:
             continue
         stores = (*run.holding(Write, layer), *run.holding(Append, layer))
         is_kept = run.holding(Escape, layer) or not all(map(_lasts_one_call, stores))
-        is_set = layer.cells or layer in _with_weights_named(facts)
+        is_set = has_weights_set(facts, layer)
         if not (is_kept or is_set or weights.optimizers_of(layer)) and not any(
             weights.may_be_frozen(layer, node) for node in passes[0].roots
         ):
@@ -69,8 +69,12 @@ def _lasts_one_call(store: Access) -> bool:
     return isinstance(store.owner, Scope) or (is_each_call and is_own)
 
 
+def has_weights_set(facts: Facts, layer: Layer) -> bool:
+    """As a fixed filter has, or a layer that is tied to another."""
+    return bool(layer.cells) or layer in _with_weights_named(facts)
+
+
 @derived
 def _with_weights_named(facts: Facts) -> set[HeapObject]:
-    """As for a fixed filter, whose weights the code sets."""
     nodes = (node for run in facts.all_runs for node in run.nodes)
     return {n.weight_owner for n in nodes if n.op in (Op.WEIGHT, Op.WEIGHTS) and n.weight_owner}
