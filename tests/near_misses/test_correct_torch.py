@@ -1809,6 +1809,39 @@ ON_TORCH = {
         "pass",
         "untracked-parameter",
     ),
+    **{
+        f"a step gets its gradients {case}": (
+            f"""
+            for x in batches:
+                opt.zero_grad()
+                loss = net(x).sum()
+                {line}
+                opt.step()
+            """,
+            line + "\n    opt.step()",
+            "# loss.backward()\n    opt.step()",
+            "cut-graph",
+        )
+        for case, line in {
+            "from a pass": "loss.backward(None)",
+            "from unseen code": "differentiate(loss)",
+            "by hand": "net[0].weight.grad = estimate()",
+        }.items()
+    },
+    "a caller's object may keep a graph, unlike an environment made from a name": (
+        """
+        def train(env):
+            for x in batches:
+                scores = net(x)
+                _, reward = env.step(scores.argmax().item())
+                opt.zero_grad()
+                (scores.sum() - reward).square().backward(retain_graph=True)
+                opt.step()
+        """,
+        "def train(env):",
+        "import gym\ndef train():\n    env = gym.make('CartPole-v1')",
+        "retain-graph",
+    ),
 }
 
 

@@ -1176,6 +1176,20 @@ def train(depth, batches):
             "unless other code trains it": ("self.bias = None", "train(self.block.bias)"),
         }.items()
     },
+    "a setting that a test may switch off is otherwise unknown": (
+        "second-backward",
+        """
+        def train(args, net, x):
+            if args.debug:
+                args.twice = False
+            loss = net(x).exp().sum()
+            loss.backward()
+            if args.twice:
+                loss.backward()
+        """,
+        "if args.debug:",
+        "if True:",
+    ),
 }
 
 

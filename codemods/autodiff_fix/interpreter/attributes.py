@@ -156,12 +156,20 @@ def write(machine: Machine, owner: Value, name: str, value: Value, site: Site) -
         pass
     elif isinstance(obj := identity(owner), HeapObject):
         machine.access(Write, site, obj, name, value)
-        machine.store(obj, name, value, site)
+        store_part(machine, obj, name, value, site)
         if isinstance(obj, Model) and not isinstance(value, Const):
             obj.parts.append(value)
     else:
         machine.record(Escape, site, values=[value], callee="")
     return NONE
+
+
+def store_part(machine: Machine, obj: HeapObject, name: str, value: Value, site: Site) -> None:
+    """An object from out of sight has a value there already, which a test may leave in place."""
+    is_first = isinstance(obj, Unknown) and isinstance(value, Const) and name not in obj.cells
+    if is_first and not machine.conditions.implies(obj.guard, machine.guard):
+        machine.store(obj, name, unknown_part(machine, obj, name, site), site)
+    machine.store(obj, name, value, site)
 
 
 def write_by_overlay(machine: Machine, owner: Value, name: str, value: Value, site: Site) -> bool:

@@ -151,7 +151,7 @@ def write(machine: Machine, whole: Value, index: Value, value: Value, site: Site
     else:
         machine.record(Escape, site, values=[value], callee="")
         if isinstance(whole, Node) and isinstance(index, Const):
-            machine.store(whole.origin, str(index.value), value, site)
+            attributes.store_part(machine, whole.origin, str(index.value), value, site)
     return NONE
 
 

@@ -63,7 +63,7 @@ VOCABULARY = Vocabulary(
 KERAS_BASES = words("Model Layer Sequential")
 MAKES_LAYERS = re.compile(r"self\.add_weight\(|\bkeras\.layers\.[A-Z]")
 LAYER_BASES = re.compile(r"keras\.layers\.(?:[a-z_]+\.)*([A-Z]\w*)")
-METRIC_BASES = words("Metric")
+METRIC_BASES = words("Metric Mean Sum MeanMetricWrapper MeanIoU AUC Precision Recall")
 CALLBACK_HOOKS = (
     "on_epoch_begin",
     "on_train_batch_begin",

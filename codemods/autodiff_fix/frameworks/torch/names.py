@@ -11,6 +11,8 @@ TORCH = "torch"
 VOCABULARY = Vocabulary(
     triggers=(
         Trigger("backward", is_step=True),
+        # A step whose pass may have been left out.
+        Trigger("zero_grad", beside=(".step()",), is_called=True, is_local=True),
         # The trainer that it loads has the rest.
         Trigger("import_module", beside=("torch.optim",), is_called=True, is_local=True),
         Trigger("grad", beside=("autograd",), is_called=True),

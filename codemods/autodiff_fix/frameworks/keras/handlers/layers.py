@@ -267,7 +267,7 @@ def _get_layer(machine: Machine, model: Model, name: str, given: Call) -> Value 
 @overlay.method(Model, "add_weight", "add_variable")
 def _add_weight(machine: Machine, model: Model, name: str, given: Call) -> Value | None:
     is_metric = isinstance(model, Instance) and definitions.derives_from(
-        model.of, {"Metric"}, KERAS
+        model.of, METRIC_BASES, KERAS
     )
     if model.framework != KERAS and not is_metric:
         return None

@@ -35,9 +35,9 @@ def _passed_over_autodiff(facts: Facts, run: Execution) -> bool:
 
 
 def _sets_mode(statement: Site) -> bool:
-    """The byte filter looks for `eval()`, but that makes no pass."""
+    """The byte filter looks for `eval()` and `zero_grad()`, but they make no pass."""
     call = getattr(statement.node, "value", None)
-    return isinstance(call, ast.Call) and last_name(call) == "eval" and not call.args
+    return isinstance(call, ast.Call) and last_name(call) in ("eval", "zero_grad") and not call.args
 
 
 @derived_for

@@ -14,7 +14,7 @@ These programs mostly run, and learn nothing or the wrong thing:
   for the derivative of a gradient that has no graph.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
-- `zero_grad()` stands between the backward pass and its step.
+- The backward pass is missing, or `zero_grad()` stands between it and its step.
 - The gradients are never zeroed between steps, or in a step's closure, so each step applies all
   earlier batches again. A model's `zero_grad()` does not clear an input that is updated by hand.
 - A loop collects each pass's `.grad`, as for a Fisher matrix or a Jacobian, and never zeroes it.
@@ -66,6 +66,7 @@ from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
     ZeroedTooLate,
     missing_gradients_in,
 )
+from autodiff_fix.rules.torch.cut_graph.missing_pass import missing_passes_in
 from autodiff_fix.rules.torch.cut_graph.never_zeroed import NeverZeroed, never_zeroed_in
 from autodiff_fix.rules.torch.cut_graph.summed_readings import summed_readings_in
 from autodiff_fix.rules.torch.cut_graph.untrained_layers import untrained_layers_in
@@ -95,6 +96,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
             case ZeroedTooLate():
                 yield _zeroed_too_late(facts, fault)
     yield from (_never_zeroed(facts, each) for each in never_zeroed_in(facts))
+    yield from missing_passes_in(facts)
     yield from summed_readings_in(facts)
     yield from dropped_batches_in(facts)
     yield from untrained_layers_in(facts)

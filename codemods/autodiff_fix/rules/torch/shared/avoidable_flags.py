@@ -175,7 +175,15 @@ def _may_bring_a_graph(node: Node) -> bool:
 def _calls_a_closure(node: Node) -> bool:
     """A caller's function that is given no tensor may compute from a graph that was made once."""
     inputs = [parent for _, parent in node.parents if not isinstance(parent, Number)]
-    return node.op == Op.CALL and len(inputs) == 1 and _is_callee(inputs[0], node)
+    is_closure = node.op == Op.CALL and len(inputs) == 1 and _is_callee(inputs[0], node)
+    return is_closure and not _steps_an_environment(inputs[0])
+
+
+def _steps_an_environment(method: Node) -> bool:
+    """One that was made from plain settings, as by `gym.make`, has nothing with a graph."""
+    owner = method.whole
+    is_made = owner is not None and owner.op == Op.CALL and not owner.parents
+    return is_made and method.name == "step"
 
 
 def _is_callee(given: Node, call: Node) -> bool:
