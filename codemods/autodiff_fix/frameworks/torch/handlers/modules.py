@@ -81,7 +81,7 @@ def _recognise(machine: Machine, made: Instance, given: Call) -> None:
     cls = made.of
     if not definitions.derives_from(cls, MODEL_BASES):
         take_base_layer(machine, made, LAYER_BASES, "torch.nn")
-        if not (_is_of_torch(cls) and is_written_as_a_layer(cls, "forward", MAKES_LAYERS)):
+        if not (is_written_as_a_layer(cls, "forward", MAKES_LAYERS) and _is_of_torch(cls)):
             return
     made.framework, made.is_network = made.framework or TORCH, True
 

@@ -36,11 +36,14 @@ def computed_once_in(facts: Facts) -> Iterator[Fault]:
             layer = read.owner
             if not (isinstance(layer, Instance) and layer.framework == KERAS):
                 continue
-            for value in nodes_in(read.value) if _method_of(read, layer) == "call" else ():
-                is_computed = isinstance(value, Tensor) and value.origin.parents
-                weight = _untrained_behind(value.origin, layer) if is_computed else None
+            tensors = (each.origin for each in nodes_in(read.value) if isinstance(each, Tensor))
+            computed = [each for each in tensors if each.parents]
+            if not computed or _method_of(read, layer) != "call":
+                continue
+            for made in computed:
+                weight = _untrained_behind(made, layer)
                 if weight and not _may_be_computed_again(facts, read):
-                    yield _fault(read, value.origin, weight)
+                    yield _fault(read, made, weight)
 
 
 def _method_of(thing: HeapObject, layer: Instance) -> str:

@@ -77,15 +77,20 @@ def _is_loss(number: Node) -> bool:
     return hints.suggests_loss(number.site.code) or hints.suggests_loss(source.op)
 
 
-def _new_tensor(copy: Node) -> Fault:
+def copy_fault(copy: Node, effect: str, advice: str) -> Fault:
     return Fault(
         at=copy.site.span,
-        message=f"`{copy.site.text}` cuts this loss off from its inputs",
+        message=f"`{copy.site.text}` {effect}",
         why="a new tensor has the values and no graph, so nothing can be trained with it.",
         label="the graph ends here",
-        advice="return the tensor itself, or join several with `torch.stack`",
+        advice=advice,
         reference=Reference.CONNECTED,
     )
+
+
+def _new_tensor(copy: Node) -> Fault:
+    advice = "return the tensor itself, or join several with `torch.stack`"
+    return copy_fault(copy, "cuts this loss off from its inputs", advice)
 
 
 def _number_as_term(number: Node) -> Fault:

@@ -9,12 +9,12 @@ from autodiff_fix.execution.context import Frame
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, upstream
 from autodiff_fix.execution.values import NONE, WRAPPED, Cut, Items, Node, Op, Tensor, nodes_in
-from autodiff_fix.findings import Reference
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_model
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.rules.records import Fault
+from autodiff_fix.rules.torch.cut_graph.constant_losses import copy_fault
 
 _ONLY_MEASURES = re.compile(r"(?i)eval|val(?:id|_|\b)|test|loader|metric|no_grad|\blog(?:_|ger)")
 
@@ -28,14 +28,8 @@ def copied_terms_in(facts: Facts) -> Iterator[Fault]:
         is_averaged = any(e.op in ("mean", "sum") and _is_of(e, copy) for e in returned)
         is_loss = is_averaged and hints.has_loss_in_name(copy.site.code)
         if is_loss and _is_lost(facts, terms, returned):
-            yield Fault(
-                at=copy.site.span,
-                message=f"`{copy.site.text}` cuts these losses off from their inputs",
-                why="a new tensor has the values and no graph, so nothing can be trained with it.",
-                label="the graph ends here",
-                advice="join them with `torch.stack`",
-                reference=Reference.CONNECTED,
-            )
+            effect = "cuts these losses off from their inputs"
+            yield copy_fault(copy, effect, "join them with `torch.stack`")
 
 
 def _gives_a_loss(frame: Frame) -> bool:

@@ -31,7 +31,6 @@ from autodiff_fix.rules.torch.shared.passes import loss_name
 from autodiff_fix.sources.ast_queries import argument, has_unpacking, is_true
 from autodiff_fix.sources.sites import Site
 
-_FLAGS = ("create_graph", "retain_graph")
 _MAKES_DATA = words("rand randn zeros ones linspace arange tensor from_numpy full")
 
 
@@ -197,17 +196,21 @@ def _owners_behind(facts: Facts, gradient: Node) -> Iterator[HeapObject]:
     return filter(None, map(weights_of(facts).owner_of, behind))
 
 
+def grad_argument(call: Site, name: str) -> ast.expr | None:
+    return argument(call.node, GRAD_ARGUMENTS.index(name), name)
+
+
+def creating_graph(call: Site) -> Change:
+    created, retained = grad_argument(call, "create_graph"), grad_argument(call, "retain_graph")
+    require(retained is None or is_true(retained), "the call frees its graph explicitly")
+    require(created is None or isinstance(created, ast.Constant), "the flag is a setting")
+    if created:
+        return Replace(call.at(created).span, "True")
+    return SetArgument(call.span, "create_graph", "True")
+
+
 def _graph_fix(facts: Facts, this: Pass, gradients: list[Node]) -> Fix:
-    changes: list[Change] = []
-    for call in dict.fromkeys(each.site for each in gradients):
-        created, retained = (argument(call.node, GRAD_ARGUMENTS.index(e), e) for e in _FLAGS)
-        require(retained is None or is_true(retained), "the call frees its graph explicitly")
-        require(created is None or isinstance(created, ast.Constant), "the flag is a setting")
-        changes.append(
-            Replace(call.at(created).span, "True")
-            if created
-            else SetArgument(call.span, "create_graph", "True")
-        )
+    changes = [creating_graph(call) for call in dict.fromkeys(each.site for each in gradients)]
     doubts = (_other_use(facts, this.run, each) for each in gradients)
     doubt = next(filter(None, doubts), "")
     if is_changed_in_place(facts, this, gradients):

@@ -6,7 +6,6 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from autodiff_fix.changes import SetArgument
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream
@@ -17,10 +16,10 @@ from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.events import Backward
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of, passes_through
-from autodiff_fix.frameworks.torch.names import GRAD_ARGUMENTS
-from autodiff_fix.rules.records import Fault, require
+from autodiff_fix.rules.records import Fault
 from autodiff_fix.rules.torch.cut_graph.constant_terms import is_in_a_loss
-from autodiff_fix.sources.ast_queries import argument, has_unpacking, is_true
+from autodiff_fix.rules.torch.cut_graph.derivatives import creating_graph, grad_argument
+from autodiff_fix.sources.ast_queries import has_unpacking
 from autodiff_fix.sources.sites import Site
 
 
@@ -55,15 +54,11 @@ def _keeps_no_graph(node: Node) -> bool:
     if node.op != Op.GRADIENT or not isinstance(call, ast.Call) or has_unpacking(call):
         return False
     is_plain = not (context.no_grad or context.enables_grad)
-    return node.cut is not None and is_plain and _argument(node.site, "create_graph") is None
-
-
-def _argument(call: Site, name: str) -> ast.expr | None:
-    return argument(call.node, GRAD_ARGUMENTS.index(name), name)
+    return node.cut is not None and is_plain and grad_argument(node.site, "create_graph") is None
 
 
 def _inputs_of(call: Site) -> str:
-    return ast.unparse(_argument(call, "inputs") or call.node)
+    return ast.unparse(grad_argument(call, "inputs") or call.node)
 
 
 def _may_have_a_graph(node: Node, query: Backward) -> bool:
@@ -129,8 +124,5 @@ def _fault(call: Site, message: str, effect: str, *notes: Note) -> Fault:
 
 
 def _graph_fix(call: Site) -> Fix:
-    retained = _argument(call, "retain_graph")
-    require(retained is None or is_true(retained), "the call frees its graph explicitly")
     description = "keep the graph of the gradient. Check first: its other uses get a graph too"
-    change = SetArgument(call.span, "create_graph", "True")
-    return Fix(description, Safety.UNSAFE, (change,), changes_results=True)
+    return Fix(description, Safety.UNSAFE, (creating_graph(call),), changes_results=True)

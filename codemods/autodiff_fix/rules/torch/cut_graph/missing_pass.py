@@ -17,14 +17,14 @@ from autodiff_fix.frameworks.torch.facts.escapes import has_unseen_pass
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.rules.records import Fault
 
-_SETS_GRADIENTS = re.compile(r"\._?grad\b")
+_SETS_GRAD = re.compile(r"\._?grad\b")
 
 
 def missing_passes_in(facts: Facts) -> Iterator[Fault]:
     for run in (each for each in facts.runs if each.all(Step) and not each.all(Backward)):
-        if has_unseen_pass(facts, run) or count_in_files(facts, _SETS_GRADIENTS):
+        if not run.all(Zero) or has_unseen_pass(facts, run) or count_in_files(facts, _SETS_GRAD):
             continue
-        for step in (each for each in run.all(Step) if _is_plain(each) and run.all(Zero)):
+        for step in filter(_is_plain, run.all(Step)):
             if loss := _unused_loss(facts, run, step):
                 yield Fault(
                     at=step.site.span,

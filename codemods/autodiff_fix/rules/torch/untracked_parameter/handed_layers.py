@@ -41,8 +41,7 @@ def holds_handed_layers(write: Write) -> bool:
     rest = frame.function.node.args.vararg
     if rest and frame.arguments.get(rest.arg) is container:
         given.append(rest)
-    is_one = len(container.entries) == 1 and container.exact
-    if is_one or _is_kept_apart(write):
+    if _is_kept_apart(write):
         return False
     return any(map(_is_declared_as_modules, given)) and any(
         map(_is_applied_in_forward, write.site.scope.parent.attributes(write.name))
@@ -51,9 +50,8 @@ def holds_handed_layers(write: Write) -> bool:
 
 def new_layers_handed_in(facts: Facts, write: Write, held: list[Value]) -> list[HeapObject]:
     """Those that a program makes for the module, if they can only have their random weights."""
-    function, container = write.context.frame.function, write.value
-    is_one = isinstance(container, Items) and container.exact and len(container.entries) == 1
-    if not function or function.name != "__init__" or is_one or _is_kept_apart(write):
+    function = write.context.frame.function
+    if not function or function.name != "__init__" or _is_kept_apart(write):
         return []
     layers: list[HeapObject] = [each for each in held if isinstance(each, Model)]
     members = {e for each in layers for e in weights_of(facts).families.members(each)}
@@ -74,6 +72,9 @@ def _is_untouched(facts: Facts, member: HeapObject) -> bool:
 
 
 def _is_kept_apart(write: Write) -> bool:
+    container = write.value
+    if isinstance(container, Items) and container.exact and len(container.entries) == 1:
+        return True
     name = f"{getattr(write.site.scope.parent.node, 'name', '')} {write.name}"
     return bool(_NOT_TRAINED.search(name) or _REGISTERS.search(write.site.scope.code))
 
