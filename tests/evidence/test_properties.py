@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 
 import autodiff_fix
@@ -60,6 +60,8 @@ def original_findings(case: str) -> list[tuple[str, str]]:
 @pytest.mark.parametrize("disguise", DISGUISES)
 @quickly
 @given(case=cases, seed=seeds)
+@example(case="cut-graph/step-method-of-an-unseen-loop", seed=0)
+@example(case="frozen-random/augmentation-in-dataset-map", seed=0)
 def test_findings_stay_the_same(disguise, case, seed):
     expected, found = original_findings(case), findings(disguised(case, disguise, seed))
     if disguise in WRAPS:  # A module keeps its tape for ever, but a function frees it on return.

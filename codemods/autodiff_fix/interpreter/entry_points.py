@@ -219,10 +219,10 @@ class _Entries:
         yielded = dataflow.parents_in(machine, [result], site)
         return machine.items(site, (each for _, each in yielded))
 
-    def _run_class(self, node: ast.ClassDef) -> None:
+    def _run_class(self, node: ast.ClassDef, defined: Class | None = None) -> None:
         machine, site = self._machine, Site(self._file, node)
         wanted = [each for each in self._relevant_methods(node) if not self._is_covered(each)]
-        cls = self._value_of(node) if wanted else None
+        cls = defined or self._value_of(node) if wanted else None
         if not isinstance(cls, Class):
             return
         with machine.undone_afterwards():
@@ -262,7 +262,7 @@ class _Entries:
         return [method for method in methods if method in relevant]
 
     def _run_inner_functions(self) -> None:
-        """Closures that were defined and handed on, or returned, but never called."""
+        """Closures and local classes that were handed on, or returned, but never called."""
         machine = self._machine
         while pending := [
             function
@@ -275,6 +275,8 @@ class _Entries:
             for function in pending:
                 node = function.node
                 assert isinstance(node, Definition)
+                if function.owner and node not in machine.entered and self._is_relevant(node):
+                    self._run_class(function.owner.node, function.owner)
                 if node not in machine.entered and self._is_relevant(node):
                     defined = function.closure.cells.get(node.name, function)
                     is_same = function_in(defined) is function

@@ -5,6 +5,7 @@ from __future__ import annotations
 from autodiff_fix.index.vocabulary import Trigger, Vocabulary, words
 
 TENSORFLOW = "tensorflow"
+_DATASETS = ("tf.data", "tensorflow.data", ".data.Dataset.")
 VOCABULARY = Vocabulary(
     triggers=(
         Trigger("GradientTape", beside=("tensorflow", "tf")),
@@ -12,7 +13,7 @@ VOCABULARY = Vocabulary(
         Trigger("jacobian", is_called=True),
         Trigger("batch_jacobian", is_called=True),
         Trigger("function", beside=("tensorflow", "tf."), wraps=True),
-        Trigger("map", beside=("tf.data",), is_called=True, is_local=True),
+        Trigger("map", beside=_DATASETS, is_called=True, is_local=True),
     ),
     packages=words("tensorflow"),
     usual_imports={"tf": "tensorflow", "tensorflow": "tensorflow"},
