@@ -1842,6 +1842,19 @@ ON_TORCH = {
         "import gym\ndef train():\n    env = gym.make('CartPole-v1')",
         "retain-graph",
     ),
+    "a library's error is a metric, and may be a number": (
+        """
+        import scoring
+        total = 0
+        for x, y in batches:
+            scores = net(x)
+            step(scores.sum())
+            total += scoring.dice_error(scores, y)
+        """,
+        "dice_error",
+        "dice_loss",
+        "graph-accumulation",
+    ),
 }
 
 

@@ -1190,6 +1190,24 @@ def train(depth, batches):
         "if args.debug:",
         "if True:",
     ),
+    "an arm that a check keeps training out of": (
+        "inplace-op",
+        """
+        class Block(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.a = nn.Linear(2, 2)
+            def forward(self, x, target=None):
+                if x is None:
+                    raise ValueError
+                y = torch.relu(self.a(x))
+                if target is None:
+                    y += x
+                return y
+        """,
+        "x is None",
+        "self.training and target is None",
+    ),
 }
 
 

@@ -51,10 +51,20 @@ def _if(machine: Machine, node: ast.If) -> None:
     is_check = isinstance(node.body[0], ast.Raise) and not node.orelse
     test = truth.decide(machine, expressions.evaluate(machine, node.test))
     test = hinted_calls.decided(machine, test, node.test)
-    start = machine.guard
+    test, start = test if is_check else _given_earlier_checks(machine, test), machine.guard
     _arms(machine, [(test, node.body), (machine.conditions.negate(test), node.orelse)])
     if is_check and machine.guard != NEVER:
         machine.guard = start  # Like an assertion, it is taken to pass.
+
+
+def _given_earlier_checks(machine: Machine, test: Guard) -> Guard:
+    """An arm is dead if the function has already raised for each way into it."""
+    conditions, raised = machine.conditions, machine.context.frame.raised
+    if raised == NEVER or conditions.is_intricate(raised):
+        return test
+    left = conditions.without(machine.guard, raised)
+    may_hold, may_fail = conditions.compatible(left, test), not conditions.implies(left, test)
+    return test if may_hold == may_fail else ALWAYS if may_hold else NEVER
 
 
 def _match(machine: Machine, node: ast.Match) -> None:

@@ -16,7 +16,8 @@ _NETWORK = words("""
     backbone trunk head classifier rnn lstm gru cell cnn mlp vae autoencoder student g d
 """)
 _DISCRIMINATOR = words("discriminator disc dis d netd adversary")
-_LOSS = words("loss losses criterion crit cost objective bce mse ce nll entropy err error")
+_LOSS_FUNCTION = words("loss losses criterion crit cost objective bce mse ce nll entropy")
+_LOSS = _LOSS_FUNCTION | words("err error")
 _JUDGED = words("generator gen g netg actor policy")
 _TRAINED_ON = words("loss losses penalty")
 _LABEL = words("label labels target targets true truth gt real y")
@@ -74,6 +75,11 @@ def suggests_judged(name: str) -> bool:
 
 def suggests_loss(name: str) -> bool:
     return _suggests(_LOSS, name)
+
+
+def suggests_loss_function(name: str) -> bool:
+    """A variable such as `errD` is a loss, but a function such as `dice_error` may be a metric."""
+    return _suggests(_LOSS_FUNCTION, name)
 
 
 def names_a_loss(name: str) -> bool:

@@ -29,7 +29,7 @@ overlay = Overlay()
 @overlay.on_opaque_call.append
 def _judge_by_name(machine: Machine, result: Node, given: Call) -> None:
     result.may_cut = hints.suggests_cut(result.name)
-    result.doubtful = result.may_cut or not hints.suggests_loss(result.name)
+    result.doubtful = result.may_cut or not hints.suggests_loss_function(result.name)
 
 
 @overlay.method(Node, CALL)
