@@ -1855,6 +1855,84 @@ ON_TORCH = {
         "dice_loss",
         "graph-accumulation",
     ),
+    **{
+        f"a pass with no step {case}": (
+            f"""
+            for x in batches:
+                opt.zero_grad()
+                net(x).sum().backward()
+                {line}
+            """,
+            line,
+            "pass",
+            "cut-graph",
+        )
+        for case, line in {
+            "is stepped by a library": "xm.optimizer_step(opt)",
+            "is for its gradients": "print(net[0].weight.grad)",
+            "is for their norm": "print(nn.utils.clip_grad_norm_(net.parameters(), 1))",
+            "is timed": "print(time.time())",
+            "is switched off": "if False: opt.step()",
+        }.items()
+    },
+    "one of two optimizers is zeroed in the place of its step": (
+        """
+        critic = nn.Linear(2, 1)
+        critic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)
+        for x in batches:
+            critic_opt.zero_grad()
+            critic(x).sum().backward()
+            critic_opt.step()
+            step(net(x).sum())
+        """,
+        "critic_opt.step()",
+        "critic_opt.zero_grad()",
+        "cut-graph",
+    ),
+    **{
+        f"a loaded model {case}": (
+            f"""
+            if args.resume:
+                net = {loaded}
+            {line}
+            for x in batches:
+                step(net(x).sum())
+            """,
+            line,
+            "",
+            "cut-graph",
+        )
+        for case, (loaded, line) in {
+            "gets a new optimizer": (
+                "torch.load(p).to(d)",
+                "opt = torch.optim.Adam(net.parameters())",
+            ),
+            "comes with its own": ("torch.load(p)['net']", "if args.both: opt = torch.load(p)"),
+            "is put into the old one": (
+                "torch.load(p)",
+                "opt.param_groups[0]['params'] = list(net.parameters())",
+            ),
+        }.items()
+    },
+    **{
+        f"a term's detach {case}": (
+            f"""
+            for _ in range(9):
+                x, labels = torch.randn(2, 4, 2)
+                out = net(x)
+                extra_loss = {term}
+                step(out.square().mean() + 0.1 * extra_loss)
+            """,
+            term,
+            "nn.functional.mse_loss(out.detach(), labels)",
+            "cut-graph",
+        )
+        for case, term in {
+            "is for a warm-up": "nn.functional.mse_loss(out.detach() if warm else out, labels)",
+            "is for what makes the other side": "nn.functional.mse_loss(out.detach(), x)",
+            "leaves the target fixed": "nn.functional.mse_loss(net(x + 1), out.detach())",
+        }.items()
+    },
 }
 
 

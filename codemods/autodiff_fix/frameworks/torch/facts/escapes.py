@@ -63,7 +63,7 @@ def hidden_pass_in(facts: Facts) -> str:
     return ""
 
 
-def escapes(run: Execution, objects: Iterable[HeapObject], start: int, end: int) -> bool:
+def escapes(run: Execution, objects: Iterable[HeapObject], start: int, end: float) -> bool:
     """Whether one of the things goes to unseen code, other than a logger, in that time."""
     return any(
         not hints.suggests_logging(escape.callee)

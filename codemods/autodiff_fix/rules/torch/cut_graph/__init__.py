@@ -5,16 +5,16 @@ These programs mostly run, and learn nothing or the wrong thing:
 - The loss is wrapped in a new tensor (`torch.tensor(losses)`, `Variable(loss.data)`), detached, or
   computed under `no_grad`, so no gradient reaches the weights that the optimizer holds.
 - A model's `forward` copies a layer's output into a new tensor, so only the later layers train.
-- The optimizer was built on another network's parameters.
+- The optimizer was built on another network's parameters, or `torch.load` replaces its model.
 - One term of the loss is constant: it is a number from `item()`, it sees a detached output or the
   weights' `.data`, or it is made from an `autograd.grad` without `create_graph=True`.
-- A term that is called a loss takes the prediction through `argmax`, a threshold or NumPy, or gives
-  it to another network under `no_grad`.
+- A term that is called a loss takes the prediction through `argmax`, a threshold, NumPy or a
+  detach, or gives it to another network under `no_grad`.
 - `autograd.grad` is asked for an input that is not marked, for a slice that is made afterwards, or
   for the derivative of a gradient that has no graph.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
-- The backward pass is missing, or `zero_grad()` stands between it and its step.
+- The backward pass or its step is missing, or `zero_grad()` stands between them.
 - The gradients are never zeroed between steps, or in a step's closure, so each step applies all
   earlier batches again. A model's `zero_grad()` does not clear an input that is updated by hand.
 - A loop collects each pass's `.grad`, as for a Fisher matrix or a Jacobian, and never zeroes it.
@@ -60,6 +60,7 @@ from autodiff_fix.rules.torch.cut_graph.gradient_penalties import (
     second_derivatives_in,
 )
 from autodiff_fix.rules.torch.cut_graph.idle_losses import idle_losses_in
+from autodiff_fix.rules.torch.cut_graph.idle_optimizers import idle_optimizers_in
 from autodiff_fix.rules.torch.cut_graph.misdirected import misdirected_in, passes_without_a_graph
 from autodiff_fix.rules.torch.cut_graph.missing_gradients import (
     WrongNetwork,
@@ -97,6 +98,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
                 yield _zeroed_too_late(facts, fault)
     yield from (_never_zeroed(facts, each) for each in never_zeroed_in(facts))
     yield from missing_passes_in(facts)
+    yield from idle_optimizers_in(facts)
     yield from summed_readings_in(facts)
     yield from dropped_batches_in(facts)
     yield from untrained_layers_in(facts)

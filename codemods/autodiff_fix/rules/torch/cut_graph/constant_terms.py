@@ -8,7 +8,7 @@ from autodiff_fix.execution import operations
 from autodiff_fix.execution.context import Frame, call_path
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import is_linear, is_uncut, upstream, wholes
-from autodiff_fix.execution.values import Cut, Instance, Node, Op
+from autodiff_fix.execution.values import Cut, Instance, Node, Number, Op
 from autodiff_fix.findings import Note, Reference
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.facts.backward_paths import Pass
@@ -102,6 +102,8 @@ def _mistaken_cut(facts: Facts, this: Pass, term: Node) -> Node | None:
         owners = {weights.owner_of(each) for each in upstream(sources, is_uncut)}
         if not owners.isdisjoint(this.weight_owners):
             is_mistake = _is_mistake(cuts, is_finished=all(is_reduced(facts, e) for e in sources))
+            if all(each.cut is Cut.DETACH for each in cuts):
+                is_mistake &= not _is_for_the_other_side(this, cut)
             return cut if is_mistake and not _is_trained_apart(facts, this, sources) else None
     return None
 
@@ -115,13 +117,26 @@ def _may_have_a_graph(node: Node, *, is_new: bool) -> bool:
 
 
 def _is_mistake(cuts: list[Node], *, is_finished: bool) -> bool:
-    """A detach alone is written on purpose, as is a finished loss under `no_grad`."""
+    """A finished loss is detached on purpose, or computed under `no_grad`."""
     first, kinds = cuts[0], {each.cut for each in cuts}
     if first.cut is Cut.DISCRETE:
         return first.op in operations.PICKS or first.op in operations.THRESHOLDS
     if first.cut is Cut.NO_GRAD:
         return not is_finished and any(each.weight_owner for each in cuts)
+    if kinds == {Cut.DETACH}:
+        return not is_finished
     return not kinds.isdisjoint((Cut.HOST, Cut.REWRAP)) and Cut.DISCRETE not in kinds
+
+
+def _is_for_the_other_side(this: Pass, detach: Node) -> bool:
+    """`mse(code.detach(), z)` is there to train what makes `z`, wherever that has a graph."""
+    return any(
+        each.cut is not Cut.DETACH and not isinstance(each, Number)
+        for user in this.run.users_of(detach)
+        if not hints.suggests_label(user.site.code)
+        for _, each in user.parents
+        if each.origin is not detach
+    )
 
 
 def _is_trained_apart(facts: Facts, this: Pass, sources: list[Node]) -> bool:
