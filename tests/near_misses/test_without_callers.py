@@ -1208,6 +1208,23 @@ def train(depth, batches):
         "x is None",
         "self.training and target is None",
     ),
+    "a loop over blocks overwrites each one's activation": (
+        "inplace-op",
+        """
+        class Stage(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.blocks = nn.ModuleList([nn.Sequential(nn.Linear(2, 2), nn.ReLU())])
+            def forward(self, x):
+                for block in self.blocks:
+                    out = block(x)
+                    out += x
+                    x = out
+                return x
+        """,
+        "out += x",
+        "out = out + x",
+    ),
 }
 
 

@@ -28,6 +28,7 @@ _WRITES = (
     rf"\s(?P<result>\w+){_IS}self\.(?!{_KEEPS_NO_RESULT}){_ITS_RESULT_IS_WRITTEN}",
     rf"self\.(\w+){_IS}(?:[A-Z]\w*|nn\.Sequential)\([\s\S]{{0,4000}}?"
     rf"\s(?P<result>\w+){_IS}self\.\1\({_ITS_RESULT_IS_WRITTEN}",
+    rf"\s(\w+)\)? in [^\n]*self\.[^\n]*:\s+(?P<result>\w+){_IS}\1\({_ITS_RESULT_IS_WRITTEN}",
     r"Dropout\w*\([^\n]*inplace=True",
     r"\s(\w+), ?[^\n]*\.(?:split|chunk|unbind)\([\s\S]{0,500}?\s\1 ?[-+*/]=",
     # A tensor is written after it, or some of it, went into an operation.

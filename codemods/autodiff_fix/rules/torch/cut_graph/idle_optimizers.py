@@ -95,7 +95,7 @@ def _replaced_models(facts: Facts, run: Execution, passes: list[Pass]) -> Iterat
                 yield Fault(
                     at=write.site.span,
                     message=f"`{name}` is replaced after its optimizer is built",
-                    why="the optimizer holds the old weights, so the loaded model is never trained.",
+                    why="the optimizer holds the old weights, so the new ones are never trained.",
                     label="a new model, with weights of its own",
                     notes=(Note(optimizer.site.span, "this keeps the old weights"),),
                     advice="use `load_state_dict`, or build the optimizer after the load",
