@@ -1856,39 +1856,28 @@ ON_TORCH = {
         "graph-accumulation",
     ),
     **{
-        f"a pass with no step {case}": (
+        f"a pass that seems to lack its step {case}": (
             f"""
+            head = nn.Linear(2, 1)
+            head_opt = torch.optim.SGD(head.parameters(), lr=0.1)
             for x in batches:
-                opt.zero_grad()
-                net(x).sum().backward()
+                head_opt.zero_grad()
+                head(x).sum().backward()
                 {line}
+                step(net(x).sum())
             """,
             line,
             "pass",
             "cut-graph",
         )
         for case, line in {
-            "is stepped by a library": "xm.optimizer_step(opt)",
-            "is for its gradients": "print(net[0].weight.grad)",
-            "is for their norm": "print(nn.utils.clip_grad_norm_(net.parameters(), 1))",
-            "is timed": "print(time.time())",
-            "is switched off": "if False: opt.step()",
+            "has one": "head_opt.step()",
+            "is stepped by a library": "xm.optimizer_step(head_opt)",
+            "is for its gradients": "print(head.weight.grad)",
+            "is for their norm": "print(nn.utils.clip_grad_norm_(head.parameters(), 1))",
+            "is switched off": "if False: head_opt.step()",
         }.items()
     },
-    "one of two optimizers is zeroed in the place of its step": (
-        """
-        critic = nn.Linear(2, 1)
-        critic_opt = torch.optim.SGD(critic.parameters(), lr=0.1)
-        for x in batches:
-            critic_opt.zero_grad()
-            critic(x).sum().backward()
-            critic_opt.step()
-            step(net(x).sum())
-        """,
-        "critic_opt.step()",
-        "critic_opt.zero_grad()",
-        "cut-graph",
-    ),
     **{
         f"a loaded model {case}": (
             f"""
@@ -1933,6 +1922,19 @@ ON_TORCH = {
             "leaves the target fixed": "nn.functional.mse_loss(net(x + 1), out.detach())",
         }.items()
     },
+    "a flag that says whether the loss can be made a number": (
+        """
+        total = 0
+        for x in batches:
+            loss = criterion(net(x))
+            step(loss)
+            is_scalar = loss.dim() == 0
+            total += loss.item() if is_scalar else loss
+        """,
+        "loss.dim() == 0",
+        "args.scalar",
+        "graph-accumulation",
+    ),
 }
 
 

@@ -1225,6 +1225,23 @@ def train(depth, batches):
         "out += x",
         "out = out + x",
     ),
+    "a trainer keeps each step's outputs": (
+        "graph-accumulation",
+        """
+        def train(loader, module, optimizer):
+            module.train()
+            outputs = []
+            for batch in loader:
+                optimizer.zero_grad()
+                output = module.training_step(batch)
+                output["loss"].backward()
+                optimizer.step()
+                outputs.append(output)
+            return module.training_epoch_end(outputs)
+        """,
+        "outputs.append(output)",
+        "output['loss'] = output['loss'].detach(); outputs.append(output)",
+    ),
 }
 
 

@@ -14,7 +14,8 @@ These programs mostly run, and learn nothing or the wrong thing:
   for the derivative of a gradient that has no graph.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
 - One network's loss leaves a gradient in the network that judges it, which then steps on that too.
-- The backward pass or its step is missing, or `zero_grad()` stands between them.
+- The backward pass is missing, or `zero_grad()` stands between it and its step.
+- One of several optimizers is zeroed and gets gradients, but is never stepped.
 - The gradients are never zeroed between steps, or in a step's closure, so each step applies all
   earlier batches again. A model's `zero_grad()` does not clear an input that is updated by hand.
 - A loop collects each pass's `.grad`, as for a Fisher matrix or a Jacobian, and never zeroes it.

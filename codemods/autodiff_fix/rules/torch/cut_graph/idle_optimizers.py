@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 from autodiff_fix.execution.events import Escape, Write
-from autodiff_fix.execution.facts import Facts, count_in_files
+from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.graph import wholes
 from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import External, HeapObject, Node, Op, identity, options_of
@@ -24,11 +24,12 @@ from autodiff_fix.rules.torch.shared.passes import loss_name
 
 _LOADS = (External("torch.load"), External("pickle.load"))
 _MAY_UPDATE = re.compile(r"step\b|\.grad\b")
-_HOOKS_OR_TIMES = re.compile(r"_hook\(|time\(|timeit|perf_counter|profil")
 
 
 def idle_optimizers_in(facts: Facts) -> Iterator[Fault]:
     for run, passes in passes_by_run(facts).items():
+        if not run.all(Step):
+            continue  # It may be a fragment, or time its passes.
         training = [
             each for each in passes if each.is_for_training and each.event.context.iterations
         ]
@@ -68,7 +69,7 @@ def _may_be_stepped_elsewhere(facts: Facts, run: Execution, zero: Zero) -> bool:
 
 
 def _may_use_gradients(facts: Facts, run: Execution, this: Pass, optimizer: HeapObject) -> bool:
-    """As a saliency map does, or an update by hand. A benchmark only times the pass."""
+    """As a saliency map does, or an update by hand."""
     members, start = weights_of(facts).families.members(optimizer), this.event.time
     end = next((each.time for each in run.between(Zero, start, math.inf)), math.inf)
     skipped = (each.file.lines_of(each.node) for each in set(run.skipped))
@@ -79,7 +80,6 @@ def _may_use_gradients(facts: Facts, run: Execution, this: Pass, optimizer: Heap
         or escapes(run, members, start, math.inf)
         or has_unseen_pass(facts, run)
         or any(map(_MAY_UPDATE.search, skipped))
-        or (not run.all(Step) and bool(count_in_files(facts, _HOOKS_OR_TIMES)))
     )
 
 

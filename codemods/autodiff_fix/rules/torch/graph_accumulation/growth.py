@@ -29,6 +29,7 @@ from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
+from autodiff_fix.sources.sites import Site
 
 # A tensor that is overwritten in place keeps its old graph behind the new one.
 _JOINS = ("cat", "set_item", "copy", "fill")
@@ -43,6 +44,7 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         value
         for value in filter(is_live, nodes_in(store.value))
         if value.origin.detached_at is None
+        and not _has_detached_part(value)
         and any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
     ]
     if not values or not (
@@ -78,6 +80,12 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
     return not set(nodes_in(earlier.value)).isdisjoint(parts)
 
 
+def _has_detached_part(value: Node) -> bool:
+    """As after `output["loss"] = output["loss"].detach()`, on an object that is not known."""
+    parts = value.origin.cells.values() if is_unknown(value.origin) else ()
+    return any(isinstance(each, Node) and each.cut and each.parents for each in parts)
+
+
 def _is_cut_where_it_can_be(store: Access, is_live: Callable[[Node], bool]) -> bool:
     """As in `x.item() if x.dim() == 0 else x`: the other arm is for what has no graph."""
     operands = [each for value in nodes_in(store.value) for each in _operands_of(value)]
@@ -93,10 +101,18 @@ def _follows_a_question(cut: Node) -> bool:
     for around in takewhile(lambda each: each != cut.site.scope, cut.site.ancestors()):
         match around.node:
             case ast.If(test=test) | ast.IfExp(test=test) | ast.Match(subject=test):
-                return tensor in ast.dump(test)
+                return any(tensor in ast.dump(each) for each in _behind_flags(around.at(test)))
             case ast.Try():
                 return True
     return False
+
+
+def _behind_flags(test: Site) -> Iterator[ast.AST]:
+    """The test, and what its function assigns to the names in it."""
+    yield test.node
+    uses = (each for name in names_read(test.node) for each in test.scope.names(name))
+    statements = (each.statement.node for each in uses if is_written(each.node))
+    yield from (each.value for each in statements if isinstance(each, ast.Assign))
 
 
 def _is_state_that_no_pass_reaches(

@@ -115,7 +115,6 @@ def _is_needed_once(facts: Facts, stores: list[tuple[Execution, Access]]) -> boo
     return all(
         isinstance(store, Append)
         and not through.keys().isdisjoint(nodes_in(store.value))
-        and not _has_detached_part(node)
         and all(
             each.event.context.iterations == store.context.iterations
             and not (run.is_open and each.event.retains is not False)
@@ -124,11 +123,6 @@ def _is_needed_once(facts: Facts, stores: list[tuple[Execution, Access]]) -> boo
         for run, store in stores
         for node in nodes_in(store.value)
     )
-
-
-def _has_detached_part(value: Node) -> bool:
-    """As after `output["loss"] = output["loss"].detach()`, on an object that is not known."""
-    return any(isinstance(each, Node) and each.cut for each in value.origin.cells.values())
 
 
 def _retained_by(
