@@ -133,7 +133,7 @@ def _is_for_the_other_side(this: Pass, detach: Node) -> bool:
     return any(
         each.cut is not Cut.DETACH and not isinstance(each, Number)
         for user in this.run.users_of(detach)
-        if not hints.suggests_label(user.site.code)
+        if not hints.suggests_label(user.site.code.replace(detach.site.code, ""))
         for _, each in user.parents
         if each.origin is not detach
     )
