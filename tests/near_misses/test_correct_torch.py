@@ -1935,6 +1935,27 @@ ON_TORCH = {
         "args.scalar",
         "graph-accumulation",
     ),
+    "a model's environment is given a number": (
+        """
+        class Agent(nn.Module):
+            def __init__(self, env):
+                super().__init__()
+                self.env, self.actor = env, nn.Linear(2, 2)
+            def play(self):
+                rewards = []
+                for x in batches:
+                    scores = self.actor(x)
+                    step(scores.sum())
+                    reward = self.env.step(scores.argmax().item())
+                    rewards.append(reward)
+        agent = Agent(make_world())
+        opt.add_param_group({"params": agent.parameters()})
+        agent.play()
+        """,
+        "scores.argmax().item()",
+        "scores",
+        "graph-accumulation",
+    ),
 }
 
 

@@ -1242,6 +1242,47 @@ def train(depth, batches):
         "outputs.append(output)",
         "output['loss'] = output['loss'].detach(); outputs.append(output)",
     ),
+    "an objective is wrapped in a new leaf": (
+        "cut-graph",
+        """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.a = nn.Linear(2, 2)
+            def forward(self, x):
+                return self.a(x)
+            def objective(self, x):
+                losses = [self(x).square().mean(), self(x).abs().mean()]
+                return {"loss": torch.tensor(torch.stack(losses).sum(), requires_grad=True)}
+        """,
+        "torch.tensor(torch.stack(losses).sum(), requires_grad=True)",
+        "torch.stack(losses).sum()",
+    ),
+    "only the other setting zeroes the generator": (
+        "cut-graph",
+        """
+        class Pair:
+            def __init__(self, config):
+                self.cycle = config["cycle"]
+                self.g, self.d = nn.Linear(2, 2), nn.Linear(2, 1)
+                self.g_opt = torch.optim.Adam(self.g.parameters())
+                self.d_opt = torch.optim.Adam(self.d.parameters())
+                self.both = torch.optim.Adam([*self.g.parameters(), *self.d.parameters()])
+            def optimize(self, x):
+                self.d_opt.zero_grad()
+                self.d(self.g(x).detach()).sum().backward()
+                self.d_opt.step()
+                if self.cycle:
+                    self.g(self.g(x)).sum().backward()
+                    self.both.step()
+                else:
+                    self.g_opt.zero_grad()
+                    self.g(x).sum().backward()
+                    self.g_opt.step()
+        """,
+        "if self.cycle:",
+        "self.both.zero_grad()\n                if self.cycle:",
+    ),
 }
 
 

@@ -7,7 +7,7 @@ from autodiff_fix.index.vocabulary import Suspect
 # The name of a function or method that gives what is trained on. Others only report a loss.
 LOSS_FUNCTION = (
     r"(?!(?:\w*_)?(?:test|eval\w*|val|valid\w*|log|print|plot|record|report)_)"
-    r"\w*(?:loss|penalty)(?:_fn|_func\w*)?"
+    r"\w*(?:loss|penalty|objective|elbo)(?:_fn|_func\w*)?"
 )
 
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
@@ -63,7 +63,7 @@ _OF_MODELS = (
 _OF_LOSSES = (
     # It is made anew, or a term of it is a number.
     r"(?:return |loss\w* ?= ?)[\w.(]*\b(?:[Tt]ensor|Variable)\(\[?[a-z_]",
-    r"\b(?:[Tt]ensor|Variable)\(\[?[a-z_]*loss",
+    r"\b(?:[Tt]ensor|Variable)\(\[?(?:torch\.\w+\()?[a-z_]*loss",
     r"\+=? ?[^\n]*\.item\(\)",
     r"\s(\w+) ?=[^\n]*\.item\(\)\n[\s\S]{0,400}?\+=? ?(?:[\w.]+ ?\* ?)?\1\b",
     # The prediction, or a term, goes through a step that has no gradient.

@@ -102,7 +102,7 @@ def _is_given_its_holder(callee: Node, given: Call) -> bool:
 
 
 def _may_be_forward_call(name: str, given: Call) -> bool:
-    """A look-up is given a key, and a metric what was taken out of the graph for NumPy."""
+    """A look-up is given a key, and a metric or an environment what was taken out of the graph."""
     inputs = [
         each
         for each in given.values
@@ -123,6 +123,8 @@ def _is_flag(value: Value) -> bool:
 
 
 def _is_taken_to_host(value: Value) -> bool:
+    if isinstance(value, Number):
+        return value.origin.op == "item"
     if not isinstance(value, Array):
         return False
     behind = upstream([value], lambda node: isinstance(node, Array))

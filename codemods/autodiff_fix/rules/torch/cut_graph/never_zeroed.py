@@ -132,6 +132,10 @@ def _between(
     apart = [p for p in feeding if not any(conditions.compatible(p.event.guard, g) for g in guards)]
     if apart and inside:
         feeding, inside, own, unknown = apart, [], [], []
+    elif feeding:
+        inside = [
+            each for each in inside if conditions.compatible(each.guard, step.guard)
+        ] or inside
     if not feeding:
         # Where nothing zeroes these weights, no pass need be seen to reach them.
         is_hidden = weights.is_open(subject) or any(map(_hides_weights, passes))
