@@ -1343,3 +1343,36 @@ class Block(keras.layers.Layer):
         return keras.layers.BatchNormalization()(x)
 """
     assert safeties(changed(code, "keras.layers.Layer", base)) == ["unsafe"]
+
+
+SECOND_RESULT = """
+def train(model, loader, optimizer, criterion):
+    model.train()
+    total = 0
+    for x, y in loader:
+        scores, n = model(x)
+        {use}
+        loss = criterion(scores, y)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        total += {added}
+"""
+NUMBERS = [
+    *(("pass", each) for each in ("sum(n)", "max(n)", "abs(n)", "-n", "n ** 2", "sum(n[1:])")),
+    ("scores = nn.utils.rnn.pack_padded_sequence(scores, n).data", "sum(n)"),
+    ("scores = scores.view(n, -1)", "n"),
+    ("scores = torch.clamp(scores, max=n)", "n"),
+]
+
+
+@pytest.mark.parametrize(("use", "number"), NUMBERS)
+def test_an_unseen_model_may_give_numbers_beside_its_scores(use, number):
+    assert rules_in(IMPORTS + SECOND_RESULT.format(use=use, added=number)) == []
+    weighted = SECOND_RESULT.format(use=use, added=f"loss * {number}")
+    assert safeties(IMPORTS + weighted) == ["unsafe"]
+
+
+@pytest.mark.parametrize("use", ["print(n.item())", "print(torch.sigmoid(n))"])
+def test_a_use_shows_that_the_second_result_is_a_tensor(use):
+    assert safeties(IMPORTS + SECOND_RESULT.format(use=use, added="abs(n)")) == ["safe"]

@@ -23,7 +23,16 @@ from autodiff_fix.execution.graph import (
     upstream,
     wholes,
 )
-from autodiff_fix.execution.values import NONE, Class, HeapObject, Instance, Node, Op, nodes_in
+from autodiff_fix.execution.values import (
+    NONE,
+    Class,
+    HeapObject,
+    Instance,
+    Node,
+    Number,
+    Op,
+    nodes_in,
+)
 from autodiff_fix.findings import Fix, Safety
 from autodiff_fix.frameworks.common.call_sites import is_called_only_in_sight
 from autodiff_fix.frameworks.keras.backend import backend_of
@@ -32,7 +41,11 @@ from autodiff_fix.frameworks.tensorflow.names import TENSORFLOW
 from autodiff_fix.frameworks.torch.facts.escapes import hidden_pass_in
 from autodiff_fix.frameworks.torch.facts.optimizers import given_to_optimizers, weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
-from autodiff_fix.frameworks.torch.facts.scalars import is_used_as_tensor, may_be_empty_sum
+from autodiff_fix.frameworks.torch.facts.scalars import (
+    is_used_as_tensor,
+    may_be_empty_sum,
+    python_operands,
+)
 from autodiff_fix.frameworks.torch.facts.skipped_uses import (
     skipped_choice_of_weights,
     skipped_step_on,
@@ -213,13 +226,19 @@ def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
         alike = facts.nodes_at[node.site.node]
         if comes_from_skipped_call(node) and not all(map(comes_from_skipped_call, alike)):
             continue  # The rounds that followed this call have shown what it gives.
-        is_batch = any(isinstance(each.site.node, ast.For) for each in wholes(origin))
-        if is_unknown(origin) and origin.op in (Op.ELEMENT, Op.PART) and not is_batch:
+        operands = [e.origin for e in python_operands(node) if not isinstance(e, Number)]
+        if operands and all(_is_any_unseen_result(facts, each) for each in operands):
             cause = "since it comes from code that is out of sight"
         else:
             cause = "if nothing is added to it" * may_be_empty_sum(node)
         if cause and not is_used_as_tensor(facts, origin):
             yield f"`{node.site.text}` may be a plain number, {cause}"
+
+
+def _is_any_unseen_result(facts: Facts, value: Node) -> bool:
+    is_batch = any(isinstance(each.site.node, ast.For) for each in wholes(value))
+    is_part = is_unknown(value) and value.op in (Op.ELEMENT, Op.PART)
+    return is_part and not (is_batch or is_used_as_tensor(facts, value))
 
 
 def _inherited_code(facts: Facts, fault: Span) -> Iterator[str]:

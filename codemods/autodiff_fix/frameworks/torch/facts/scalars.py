@@ -10,7 +10,7 @@ from autodiff_fix.execution.conditions import NEVER, Guard
 from autodiff_fix.execution.context import Loop
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import upstream
-from autodiff_fix.execution.values import Array, Const, Node, Number, Op, Tensor
+from autodiff_fix.execution.values import Array, Const, Cut, Node, Number, Op, Tensor
 from autodiff_fix.frameworks.common import hints
 from autodiff_fix.frameworks.torch.facts.losses import roots_of_passes
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
@@ -19,12 +19,25 @@ from autodiff_fix.sources.ast_queries import last_name
 ADDING = frozenset({"add", "sub", "neg", Op.USE, Op.MERGE})
 _ARITHMETIC = ADDING | operations.SCALINGS
 _METHODS = ("item", "numpy", "tolist")
+# Python's own, unless they are written as a framework's function or a method.
+_BUILT_IN = ("pow", "mod", "slice", "sum", "abs", "min", "max")
+_TAKE_ONLY_TENSORS = ("cat", "stack", "matmul", "mm", "bmm")
 
 
 def _operands(value: Node) -> list[Node]:
     """What it is added up and multiplied from."""
     behind = upstream([value], lambda node: node.op in _ARITHMETIC)
     return [node for node in behind if node.op not in _ARITHMETIC]
+
+
+def python_operands(value: Node) -> list[Node]:
+    """What it is made from by operators and built-ins. It is a number if these hold numbers."""
+    return [node for node in upstream([value], _is_python) if not _is_python(node)]
+
+
+def _is_python(node: Node) -> bool:
+    is_qualified = isinstance(getattr(node.site.node, "func", None), ast.Attribute)
+    return not node.cut and (node.op in _ARITHMETIC or (node.op in _BUILT_IN and not is_qualified))
 
 
 def is_reduced(facts: Facts, value: Node) -> bool:
@@ -84,7 +97,7 @@ def is_used_as_tensor(facts: Facts, origin: Node) -> bool:
     if origin in _losses(facts):
         return True
     users = (each for run in facts.runs for each in run.users_of(origin))
-    return any(not _takes_a_number(each) for each in users)
+    return any(needs_a_tensor(each, origin) for each in users)
 
 
 @derived
@@ -100,10 +113,17 @@ def _losses(facts: Facts) -> set[Node]:
     return {each.origin for each in (*behind, *dividends)}
 
 
-def _takes_a_number(user: Node) -> bool:
-    if user.op == Op.CALL:
-        return not (user.weight_owner or hints.suggests_loss(user.name))
-    return user.op in _ARITHMETIC or (isinstance(user, Number | Array) and user.op not in _METHODS)
+def needs_a_tensor(user: Node, origin: Node) -> bool:
+    """A later argument may be a size, a bound or a list of lengths."""
+    if user.op == Op.CALL and not (user.weight_owner or hints.suggests_loss(user.name)):
+        return False
+    if _is_python(user) or user.op == Op.ELEMENT or user.cut is Cut.REWRAP:
+        return False
+    if isinstance(user, Number | Array) and user.op not in _METHODS:
+        return False
+    given = [each.origin for _, each in user.parents if each.origin is not user.weight_owner]
+    takes_two = hints.suggests_loss(user.op)
+    return user.op in _TAKE_ONLY_TENSORS or origin in given[: 1 + takes_two]
 
 
 def may_be_empty_sum(value: Node) -> bool:

@@ -26,6 +26,7 @@ from autodiff_fix.frameworks.torch.facts.frames import is_forward_pass, is_in_mo
 from autodiff_fix.frameworks.torch.facts.losses import terms_of_losses
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_through
+from autodiff_fix.frameworks.torch.facts.scalars import needs_a_tensor, python_operands
 from autodiff_fix.frameworks.torch.facts.unused_losses import left_untrained_by
 from autodiff_fix.interpreter.containers import ITEM
 from autodiff_fix.sources.ast_queries import is_written, last_name, names_read, names_written
@@ -33,8 +34,6 @@ from autodiff_fix.sources.sites import Site
 
 # A tensor that is overwritten in place keeps its old graph behind the new one.
 _JOINS = ("cat", "set_item", "copy", "fill")
-# These take a number as well as a tensor.
-_ARITHMETIC = (Op.USE, Op.MERGE, "add", "sub", "mul", "div")
 
 
 def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Loop) -> bool:
@@ -45,7 +44,7 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         for value in filter(is_live, nodes_in(store.value))
         if value.origin.detached_at is None
         and not _has_detached_part(value)
-        and any(is_live(each) and _is_tensor(facts, run, each) for each in _operands_of(value))
+        and any(is_live(each) and _is_tensor(facts, run, each) for each in python_operands(value))
     ]
     if not values or not (
         facts.conditions.go_together(earlier.guard, store.guard)
@@ -88,7 +87,7 @@ def _has_detached_part(value: Node) -> bool:
 
 def _is_cut_where_it_can_be(store: Access, is_live: Callable[[Node], bool]) -> bool:
     """As in `x.item() if x.dim() == 0 else x`: the other arm is for what has no graph."""
-    operands = [each for value in nodes_in(store.value) for each in _operands_of(value)]
+    operands = [each for value in nodes_in(store.value) for each in python_operands(value)]
     cuts = (each for each in operands if each.cut and each.parents)
     asked = {each.parents[0][1].origin for each in cuts if _follows_a_question(each)}
     fresh = (each for each in operands if each.context.iterations == store.context.iterations)
@@ -160,17 +159,12 @@ def _has_new_key_each_round(store: Access, loop: Loop) -> bool:
     )
 
 
-def _operands_of(value: Node) -> Iterator[Node]:
-    behind = upstream([value], lambda node: node.op in _ARITHMETIC and not node.cut)
-    return (node for node in behind if node.op not in _ARITHMETIC)
-
-
 def _is_tensor(facts: Facts, run: Execution, value: Node) -> bool:
     """One of several results of unseen code may be anything, until it is used as a tensor."""
     origin = value.origin
     if not is_unknown(origin) or origin.op not in (Op.ELEMENT, Op.PART):
         return True
-    uses = (e for e in run.users_of(origin) if e.op not in (Op.CALL, Op.ELEMENT, *_ARITHMETIC))
+    uses = (e for e in run.users_of(origin) if e.op != Op.CALL and needs_a_tensor(e, origin))
     is_foreign = not comes_from_skipped_call(origin)
     return (
         any(not each.cut or each.op == "item" for each in uses)
