@@ -635,6 +635,20 @@ ON_KERAS = {
         "return Scale()(self.scale(x))",
         "untracked-parameter",
     ),
+    "kernels on a deferred tensor are multiplied before the tape": (
+        """
+        import tensorflow_probability as tfp
+        raw = tf.Variable(1.0)
+        scale = tfp.util.DeferredTensor(raw, tf.exp)
+        kernel = tfp.math.psd_kernels.MaternOneHalf(scale) * tfp.math.psd_kernels.Linear()
+        with tf.GradientTape() as tape:
+            loss = -tfp.distributions.GaussianProcess(kernel, x).log_prob(y)
+        tape.gradient(loss, raw)
+        """,
+        "tfp.util.DeferredTensor(raw, tf.exp)",
+        "tf.exp(raw)",
+        "tape-scope",
+    ),
 }
 
 

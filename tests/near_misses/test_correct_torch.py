@@ -1956,6 +1956,26 @@ ON_TORCH = {
         "scores",
         "graph-accumulation",
     ),
+    "a setting is compared with an enumeration's values": (
+        """
+        import enum
+        class Kind(enum.Enum):
+            soft = "soft"
+            hard = "hard"
+        KIND = Kind.soft.value
+        scores = net(first)
+        for x in batches:
+            if KIND == Kind.soft.value:
+                scores = net(x)
+            elif KIND == Kind.hard.value:
+                scores = net(-x)
+            scores = scores.exp()
+            step(scores.sum())
+        """,
+        "KIND = Kind.soft.value",
+        "KIND = 'neither'",
+        "carried-state",
+    ),
 }
 
 

@@ -1283,6 +1283,41 @@ def train(depth, batches):
         "if self.cycle:",
         "self.both.zero_grad()\n                if self.cycle:",
     ),
+    "an optimizer that the class declares as None": (
+        "cut-graph",
+        """
+        class Fisher:
+            optimizer: torch.optim.Optimizer = None
+            def configure(self, parameters):
+                self.optimizer = torch.optim.Adam(parameters)
+            def importances(self, model, loader):
+                squares = []
+                for x in loader:
+                    pass  # zero
+                    model(x).sum().backward()
+                    for p in model.parameters():
+                        squares.append(p.grad.pow(2))
+                return squares
+        """,
+        "pass  # zero",
+        "self.optimizer.zero_grad()",
+    ),
+    "a judge's step leaves another loss to the caller": (
+        "retain-graph",
+        """
+        def losses(judge, optimizer, z):
+            judge.train()
+            scores = judge(z.detach())
+            encoder_loss = scores[:, 0].mean()
+            judge_loss = scores.square().mean()
+            optimizer.zero_grad()
+            judge_loss.backward(retain_graph=True)
+            optimizer.step()
+            return 2 * judge_loss
+        """,
+        "return 2 * judge_loss",
+        "return encoder_loss, judge_loss",
+    ),
 }
 
 

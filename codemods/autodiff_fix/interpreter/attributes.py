@@ -42,6 +42,8 @@ def read(machine: Machine, owner: Value, name: str, site: Site) -> Value:
             return found
     if isinstance(owner, (Node, Model)):
         return part_of(machine, owner, name, site)
+    if isinstance(owner, Const) and name == "value":
+        return owner  # A member of an enumeration is taken for its value.
     return Method(owner, name) if isinstance(owner, HeapObject) else machine.unknown(site, name)
 
 

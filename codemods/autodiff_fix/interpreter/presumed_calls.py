@@ -36,7 +36,8 @@ def set_up(machine: Machine, made: Instance, methods: Iterable[Site]) -> None:
     """Calls the methods that make what these ones apply, where `__init__` has not made it."""
     text = "".join(each.file.lines_of(each.node) for each in methods)
     applied = set(_APPLIED_ATTRIBUTE.findall(text))
-    applied -= {name for cls in made.of.lineage for name in cls.members}
+    members = {name for cls in made.of.lineage for name in cls.members}
+    applied -= {each for each in members & applied if not _is_declared_none(made, each)}
     for cls in made.of.lineage:
         for method in _later_methods(cls.node):
             missing = [name for name in applied if made.cells.get(name, NONE) == NONE]
@@ -44,6 +45,14 @@ def set_up(machine: Machine, made: Instance, methods: Iterable[Site]) -> None:
             is_maker = any(re.search(rf"self\.{name}\s*=[^=\n]*\(", code) for name in missing)
             if is_maker and not method.decorator_list and not machine.is_relevant(site):
                 calls.call_method(machine, made, method.name, Call(site, is_open=True))
+
+
+def _is_declared_none(made: Instance, name: str) -> bool:
+    """As by `optimizer: Optimizer = None` in the body of the class."""
+    declaration = re.compile(rf"{name}\s*(?::.*)?=\s*None$")
+    statements = (Site(cls.file, each) for cls in made.of.lineage for each in cls.node.body)
+    assignments = (e for e in statements if isinstance(e.node, ast.Assign | ast.AnnAssign))
+    return any(declaration.match(each.code) for each in assignments)
 
 
 def forget_settings(machine: Machine, made: Instance) -> None:

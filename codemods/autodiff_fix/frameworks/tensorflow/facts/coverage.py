@@ -257,13 +257,26 @@ def _blocked(
             is_on_tape = all(map(history.has_recorded, nodes))
             return Gap(history, query, cause, nodes, is_total) if is_on_tape or is_total else None
     early = [
-        node for node in behind if not may_be_same_tensor(node) and (node.parents or node.saves)
+        node
+        for node in behind
+        if not (may_be_same_tensor(node) or _joins_objects(node)) and (node.parents or node.saves)
     ]
     start = min(enter.time for enter in history.enters)
     has_slope = any(node.op == Op.GRADIENT and not node.context.tapes for node in early)
     if early and all(n.time < start and (has_slope or not n.context.tapes) for n in early):
         return Gap(history, query, Cause.BEFORE_BLOCK, early, is_total)
     return None
+
+
+def _joins_objects(node: Node) -> bool:
+    """A sum or product of a library's objects, such as kernels, reads its variables when used."""
+    joins = (Op.USE, "add", "mul")
+    behind = upstream([node], lambda each: each.op in joins)
+    return node.op in joins and all(
+        each.op == Op.CALL and each.name[:1].isupper() and not each.weight_owner
+        for each in behind
+        if each.op not in joins
+    )
 
 
 def _discrete_steps(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from autodiff_fix.execution.events import Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
-from autodiff_fix.execution.graph import is_uncut, is_unknown, upstream, wholes
+from autodiff_fix.execution.graph import is_uncut, is_unknown, terms, upstream, wholes
 from autodiff_fix.execution.runs import Execution, between
 from autodiff_fix.execution.values import NONE, Node, Number, Op, Scope, Value, by_time, nodes_in
 from autodiff_fix.frameworks.common import hints
@@ -89,7 +89,16 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
         return True
     # After a step, the graph is of little use to a caller.
     is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
+    is_of_use |= not is_explained and _returns_another_loss(facts, run, saved)
     return run.is_open and is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
+
+
+def _returns_another_loss(facts: Facts, run: Execution, saved: set[Node]) -> bool:
+    """One that no pass in sight starts from, and that is more than a sum of those that one does."""
+    is_live, through = weights_of(facts).is_live, passes_through(facts)
+    losses = (e for e in nodes_in(run.result or NONE) if hints.has_loss_in_name(e.site.code))
+    own = (each for each in terms(losses, is_live) if each.origin not in through)
+    return not saved.isdisjoint(_graphs_in(own))
 
 
 def _is_needed_under_other_settings(facts: Facts, this: Pass, saved: set[Node]) -> bool:
