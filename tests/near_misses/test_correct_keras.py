@@ -640,7 +640,8 @@ ON_KERAS = {
         import tensorflow_probability as tfp
         raw = tf.Variable(1.0)
         scale = tfp.util.DeferredTensor(raw, tf.exp)
-        kernel = tfp.math.psd_kernels.MaternOneHalf(scale) * tfp.math.psd_kernels.Linear()
+        rough = tfp.math.psd_kernels.MaternOneHalf(scale)
+        kernel = rough * tfp.math.psd_kernels.Linear()
         with tf.GradientTape() as tape:
             loss = -tfp.distributions.GaussianProcess(kernel, x).log_prob(y)
         tape.gradient(loss, raw)

@@ -273,7 +273,7 @@ def _joins_objects(node: Node) -> bool:
     joins = (Op.USE, "add", "mul")
     behind = upstream([node], lambda each: each.op in joins)
     return node.op in joins and all(
-        each.op == Op.CALL and each.name[:1].isupper() and not each.weight_owner
+        each.op == Op.CALL and last_name(each.site.node)[:1].isupper() and not each.weight_owner
         for each in behind
         if each.op not in joins
     )
