@@ -42,7 +42,7 @@ def read(machine: Machine, owner: Value, name: str, site: Site) -> Value:
             return found
     if isinstance(owner, (Node, Model)):
         return part_of(machine, owner, name, site)
-    if isinstance(owner, Const) and name == "value":
+    if isinstance(owner, Const) and owner.value is not None and name == "value":
         return owner  # A member of an enumeration is taken for its value.
     return Method(owner, name) if isinstance(owner, HeapObject) else machine.unknown(site, name)
 

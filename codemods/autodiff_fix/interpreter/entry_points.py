@@ -222,7 +222,7 @@ class _Entries:
     def _run_class(self, node: ast.ClassDef, defined: Class | None = None) -> None:
         machine, site = self._machine, Site(self._file, node)
         wanted = [each for each in self._relevant_methods(node) if not self._is_covered(each)]
-        cls = defined or self._value_of(node) if wanted else None
+        cls = (defined or self._value_of(node)) if wanted else None
         if not isinstance(cls, Class):
             return
         with machine.undone_afterwards():

@@ -132,10 +132,8 @@ def _between(
     apart = [p for p in feeding if not any(conditions.compatible(p.event.guard, g) for g in guards)]
     if apart and inside:
         feeding, inside, own, unknown = apart, [], [], []
-    elif feeding:
-        inside = [
-            each for each in inside if conditions.compatible(each.guard, step.guard)
-        ] or inside
+    elif feeding and (beside := [e for e in inside if conditions.compatible(e.guard, step.guard)]):
+        inside = beside
     if not feeding:
         # Where nothing zeroes these weights, no pass need be seen to reach them.
         is_hidden = weights.is_open(subject) or any(map(_hides_weights, passes))
