@@ -51,7 +51,9 @@ def _if(machine: Machine, node: ast.If) -> None:
     is_check = isinstance(node.body[0], ast.Raise) and not node.orelse
     test = truth.decide(machine, expressions.evaluate(machine, node.test))
     test = hinted_calls.decided(machine, test, node.test)
-    test, start = test if is_check else _given_earlier_checks(machine, test), machine.guard
+    if not is_check:
+        test = _given_earlier_checks(machine, test)
+    start = machine.guard
     _arms(machine, [(test, node.body), (machine.conditions.negate(test), node.orelse)])
     if is_check and machine.guard != NEVER:
         machine.guard = start  # Like an assertion, it is taken to pass.

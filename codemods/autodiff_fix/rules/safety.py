@@ -227,7 +227,7 @@ def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
         if comes_from_skipped_call(node) and not all(map(comes_from_skipped_call, alike)):
             continue  # The rounds that followed this call have shown what it gives.
         operands = [e.origin for e in python_operands(node) if not isinstance(e, Number)]
-        if operands and all(_is_any_unseen_result(facts, each) for each in operands):
+        if operands and all(_may_be_an_unseen_number(facts, each) for each in operands):
             cause = "since it comes from code that is out of sight"
         else:
             cause = "if nothing is added to it" * may_be_empty_sum(node)
@@ -235,7 +235,7 @@ def _plain_numbers(facts: Facts, detached: list[Node]) -> Iterator[str]:
             yield f"`{node.site.text}` may be a plain number, {cause}"
 
 
-def _is_any_unseen_result(facts: Facts, value: Node) -> bool:
+def _may_be_an_unseen_number(facts: Facts, value: Node) -> bool:
     is_batch = any(isinstance(each.site.node, ast.For) for each in wholes(value))
     is_part = is_unknown(value) and value.op in (Op.ELEMENT, Op.PART)
     return is_part and not (is_batch or is_used_as_tensor(facts, value))

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from functools import cache
 
+from autodiff_fix.frameworks.common.names import LOSS_ENDING
 from autodiff_fix.index.vocabulary import words
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\d_]+")
-_ENDS_AS_A_LOSS = re.compile(r"(?:loss|penalty|objective|elbo)(?:_fn|_func\w*)?$")
+_ENDS_AS_A_LOSS = re.compile(f"{LOSS_ENDING}$")
 _OPTIMIZER = words("opt opts optim optimizer optimiser optimizers optimiser solver adam sgd")
 _FILLER = _OPTIMIZER | words("net network model module self nn")
 _NETWORK = words("""

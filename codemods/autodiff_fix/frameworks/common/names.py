@@ -66,3 +66,5 @@ OPTIMIZER_APPLIES = words("apply_gradients apply")
 
 
 VOCABULARY = Vocabulary(usual_imports={"functools": "functools", "itertools": "itertools"})
+# How the name of a function or class ends that gives what is trained on.
+LOSS_ENDING = r"(?:loss|penalty|objective|elbo)(?:_fn|_func\w*)?"

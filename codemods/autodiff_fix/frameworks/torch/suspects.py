@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from autodiff_fix.frameworks.common.names import LOSS_ENDING
 from autodiff_fix.index.vocabulary import Suspect
 
 # The name of a function or method that gives what is trained on. Others only report a loss.
 LOSS_FUNCTION = (
     r"(?!(?:\w*_)?(?:test|eval\w*|val|valid\w*|log|print|plot|record|report)_)"
-    r"\w*(?:loss|penalty|objective|elbo)(?:_fn|_func\w*)?"
+    rf"\w*{LOSS_ENDING}"
 )
 
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"

@@ -101,9 +101,11 @@ def _mistaken_cut(facts: Facts, this: Pass, term: Node) -> Node | None:
         sources = [each for _, each in cut.parents if weights.is_live(each)]
         owners = {weights.owner_of(each) for each in upstream(sources, is_uncut)}
         if not owners.isdisjoint(this.weight_owners):
-            is_mistake = _is_mistake(cuts, is_finished=all(is_reduced(facts, e) for e in sources))
+            is_finished = all(is_reduced(facts, each) for each in sources)
             if all(each.cut is Cut.DETACH for each in cuts):
-                is_mistake &= not _is_for_the_other_side(this, cut)
+                is_mistake = not (is_finished or _is_for_the_other_side(this, cut))
+            else:
+                is_mistake = _is_mistake(cuts, is_finished=is_finished)
             return cut if is_mistake and not _is_trained_apart(facts, this, sources) else None
     return None
 
@@ -117,14 +119,12 @@ def _may_have_a_graph(node: Node, *, is_new: bool) -> bool:
 
 
 def _is_mistake(cuts: list[Node], *, is_finished: bool) -> bool:
-    """A finished loss is detached on purpose, or computed under `no_grad`."""
+    """A finished loss under `no_grad` is written on purpose."""
     first, kinds = cuts[0], {each.cut for each in cuts}
     if first.cut is Cut.DISCRETE:
         return first.op in operations.PICKS or first.op in operations.THRESHOLDS
     if first.cut is Cut.NO_GRAD:
         return not is_finished and any(each.weight_owner for each in cuts)
-    if kinds == {Cut.DETACH}:
-        return not is_finished
     return not kinds.isdisjoint((Cut.HOST, Cut.REWRAP)) and Cut.DISCRETE not in kinds
 
 

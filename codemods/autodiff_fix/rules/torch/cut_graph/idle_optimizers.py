@@ -46,7 +46,7 @@ def _never_stepped(facts: Facts, run: Execution, passes: list[Pass]) -> Iterator
             continue
         seen.add(optimizer)
         fed = {each for owner in this.owned for each in optimizers_of(owner)}
-        if fed != {optimizer} or _may_be_stepped_elsewhere(facts, run, zeros[0]):
+        if fed != {optimizer} or (run.is_open and _may_be_stepped_elsewhere(facts, run, zeros[0])):
             continue
         if not _may_use_gradients(facts, run, this, optimizer):
             yield Fault(
@@ -64,8 +64,7 @@ def _may_be_stepped_elsewhere(facts: Facts, run: Execution, zero: Zero) -> bool:
     """By a caller out of sight, unless this function steps its other optimizers itself."""
     name = zero.site.code.partition(".zero_grad")[0].rpartition(".")[2]
     is_whole_step = any(each.context.frame is zero.context.frame for each in run.all(Step))
-    is_named = any(f"{name}.step(" in file.source.text for file in facts.files)
-    return run.is_open and (is_named or not is_whole_step)
+    return not is_whole_step or any(f"{name}.step(" in file.source.text for file in facts.files)
 
 
 def _may_use_gradients(facts: Facts, run: Execution, this: Pass, optimizer: HeapObject) -> bool:

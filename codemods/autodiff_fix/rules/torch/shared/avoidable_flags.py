@@ -87,10 +87,12 @@ def _may_be_needed_unseen(facts: Facts, this: Pass, is_explained: bool) -> bool:
         return True
     if any(_hides_state(facts, node) for node in saved) or any(map(_calls_a_closure, this.reach)):
         return True
+    if not run.is_open:
+        return False
     # After a step, the graph is of little use to a caller.
     is_of_use = not (is_stepped or is_explained) or len(passes_by_run(facts)) > 1
     is_of_use |= not is_explained and _returns_another_loss(facts, run, saved)
-    return run.is_open and is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
+    return is_of_use and not saved.isdisjoint(_left_to_caller(facts, run))
 
 
 def _returns_another_loss(facts: Facts, run: Execution, saved: set[Node]) -> bool:
