@@ -133,13 +133,13 @@ Trainer().fit()
 
 
 @pytest.mark.parametrize(
-    "use",
+    ("use", "safety"),
     [
-        "loss = self.score(y, extra)",
-        "self.extra = extra; loss = self.score(y, None)",
-        "key, parts = 'a', {'a': y.sin().mean(), 'b': extra}; loss = parts[key]",
+        ("loss = self.score(y, extra)", "unsafe"),
+        ("self.extra = extra; loss = self.score(y, None)", None),  # `Penalized` does.
+        ("key, parts = 'a', {'a': y.sin().mean(), 'b': extra}; loss = parts[key]", "unsafe"),
     ],
 )
-def test_another_subclass_or_key_may_train_on_it(use):
+def test_another_subclass_or_key_may_train_on_it(use, safety):
     assert safeties(TRAINER) == ["safe"]
-    assert safeties(TRAINER.replace("loss = self.score(y, None)", use)) == ["unsafe"]
+    assert safeties(TRAINER.replace("loss = self.score(y, None)", use)) == [safety]

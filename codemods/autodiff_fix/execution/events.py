@@ -46,6 +46,12 @@ class Append(Access):
     __slots__ = ()
 
 
+class AppendToUnknown(Append):
+    """To what may be a list that was made out of sight. The name is the code that gives it."""
+
+    __slots__ = ()
+
+
 class Delete(Access):
     __slots__ = ()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -28,7 +29,7 @@ from autodiff_fix.execution.values import (
     key_of,
     nodes_in,
 )
-from autodiff_fix.interpreter import attributes, calls, dataflow, loops, opaque_calls
+from autodiff_fix.interpreter import attributes, calls, dataflow, loops, opaque_calls, unknown_lists
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import GET_ITEM, SET_ITEM
 from autodiff_fix.sources.sites import Site
@@ -151,6 +152,9 @@ def write(machine: Machine, whole: Value, index: Value, value: Value, site: Site
     else:
         machine.record(Escape, site, values=[value], callee="")
         if isinstance(whole, Node) and isinstance(index, Const):
+            if isinstance(index.value, str) and isinstance(site.parent.node, ast.AugAssign):
+                machine.access(Write, site, whole.origin, index.value, value)
+                unknown_lists.note_collecting(whole)
             attributes.store_part(machine, whole.origin, str(index.value), value, site)
     return NONE
 

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from autodiff_fix.execution import limits
 from autodiff_fix.execution.conditions import ALWAYS
@@ -29,6 +29,7 @@ from autodiff_fix.interpreter import (
     calls,
     dataflow,
     definitions,
+    inherited_steps,
     names,
     presumed_calls,
     presumed_runs,
@@ -125,6 +126,7 @@ class _Entries:
         for node in self._callers_first([each for each in found if self._is_relevant(each)]):
             if isinstance(node, ast.ClassDef):
                 self._run_class(node)
+                self._run_inherited_loop(node)
             elif not self._is_covered(node):
                 self._run_function(self._value_of(node), node)
         self._run_inner_functions()
@@ -220,23 +222,37 @@ class _Entries:
         return machine.items(site, (each for _, each in yielded))
 
     def _run_class(self, node: ast.ClassDef, defined: Class | None = None) -> None:
-        machine, site = self._machine, Site(self._file, node)
+        site = Site(self._file, node)
         wanted = [each for each in self._relevant_methods(node) if not self._is_covered(each)]
         cls = (defined or self._value_of(node)) if wanted else None
         if not isinstance(cls, Class):
             return
-        with machine.undone_afterwards():
-            with _new_run(machine, self._runs, is_open=True):
-                made = machine.instances.get(cls) or definitions.instantiate(
-                    machine, cls, Call(site, is_open=True), imagined=True
-                )
-                presumed_calls.set_up(machine, made, map(site.at, wanted))
-                for each in (made, *made.cells.values()):
-                    if isinstance(each, Instance):
-                        presumed_calls.forget_settings(machine, each)
+        with self._machine.undone_afterwards():
+            made = self._object_for(cls, site, map(site.at, wanted))
             for method in self._callers_first(list(wanted)):
                 if isinstance(method, Definition) and not self._is_covered(method):
                     self._run_method(made, method)
+
+    def _run_inherited_loop(self, node: ast.ClassDef) -> None:
+        machine = self._machine
+        cls = self._value_of(node) if node.bases else None
+        if isinstance(cls, Class) and (loop := inherited_steps.inherited_loop(machine, cls)):
+            assert isinstance(loop.node, Definition)
+            with machine.undone_afterwards():
+                made = self._object_for(cls, Site(self._file, node), [loop])
+                replace(self, _file=loop.file)._run_method(made, loop.node)
+
+    def _object_for(self, cls: Class, site: Site, methods: Iterable[Site]) -> Instance:
+        machine = self._machine
+        with _new_run(machine, self._runs, is_open=True):
+            made = machine.instances.get(cls) or definitions.instantiate(
+                machine, cls, Call(site, is_open=True), imagined=True
+            )
+            presumed_calls.set_up(machine, made, methods)
+            for each in (made, *made.cells.values()):
+                if isinstance(each, Instance):
+                    presumed_calls.forget_settings(machine, each)
+        return made
 
     def _run_method(self, made: Instance, method: Definition) -> None:
         machine, site = self._machine, Site(self._file, method)

@@ -16,7 +16,14 @@ from autodiff_fix.execution.values import (
     Unknown,
     Value,
 )
-from autodiff_fix.interpreter import attributes, calls, containers, dataflow, opaque_calls
+from autodiff_fix.interpreter import (
+    attributes,
+    calls,
+    containers,
+    dataflow,
+    opaque_calls,
+    unknown_lists,
+)
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import CALL_PART
 
@@ -26,6 +33,8 @@ _READS_TEXT = ("find", "startswith", "endswith", "lower", "upper", "strip")
 def call(machine: Machine, receiver: Value, name: str, given: Call) -> Value:
     if (known := _known(machine, receiver, name, given)) is not None:
         return known
+    if name == "append" and isinstance(receiver, Unknown):
+        unknown_lists.note_append(machine, receiver, given)
     if isinstance(receiver, (Node, Model)):
         return calls.call(machine, attributes.part_of(machine, receiver, name, given.site), given)
     return opaque_calls.call(machine, name, given.with_first(receiver))

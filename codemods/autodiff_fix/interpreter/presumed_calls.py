@@ -21,7 +21,7 @@ from autodiff_fix.execution.values import (
     Unknown,
     Value,
 )
-from autodiff_fix.interpreter import attributes, calls, loops
+from autodiff_fix.interpreter import attributes, calls, loops, unknown_lists
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.sources.ast_queries import Definition
 from autodiff_fix.sources.sites import File, Site
@@ -147,6 +147,10 @@ def call_repeatedly(machine: Machine, function: Value, site: Site) -> Value:
 
 def _is_object(argument: Node) -> bool:
     """Its use has shown that it is no tensor."""
-    return argument.cut is not None or any(
-        isinstance(each, Unknown) and each.cut is not None for each in argument.cells.values()
+    return (
+        argument.cut is not None
+        or unknown_lists.COLLECTS in argument.cells
+        or any(
+            isinstance(each, Unknown) and each.cut is not None for each in argument.cells.values()
+        )
     )

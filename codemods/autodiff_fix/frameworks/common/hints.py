@@ -32,6 +32,7 @@ _RECURRENT = words("rnn lstm gru cell recurrent")
 _ADJUSTS = words("set update decay anneal adjust change reduce schedule")
 _CUTS = words("detach detached repackage numpy np item stop")
 _LOGS = words("print log logger logging info debug warning scalar scalars write format postfix")
+_METERS = words("meter meters logger writer tracker monitor recorder window queue buffer memory")
 _LOOK_UPS = words("get pop setdefault jvp")
 _PREPARES = words("""
     init initial initialize zero zeros empty reset device prepare tokenize tokenizer
@@ -127,6 +128,10 @@ def suggests_cut(name: str) -> bool:
 
 def suggests_logging(name: str) -> bool:
     return _suggests(_LOGS, name) and "prob" not in name
+
+
+def suggests_meter(name: str) -> bool:
+    return _suggests(_METERS, name)
 
 
 def suggests_helper(name: str) -> bool:

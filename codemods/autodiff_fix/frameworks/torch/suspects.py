@@ -11,6 +11,9 @@ LOSS_FUNCTION = (
     rf"\w*{LOSS_ENDING}"
 )
 
+# A method calls an item of an attribute, or goes over one.
+APPLIES_ITEMS = r"self\.\w+\[[^\n\]]*\]\(|\bin (?:\w+\()?self\.\w+"
+
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
 _KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
 _IS = r" ?= ?"
@@ -37,11 +40,14 @@ _WRITES = (
     r"\((\w+)\[[\s\S]{0,600}?\s\1\[[^\n]*\] ?[-+*/]?=[^=]",
     r"\s(\w+)\[[^\n=]*\] ?[-+*/]?=[^\n]*\([^\n]*\b\1\[",
 )
+_APPLIES_A_PLAIN_LIST = (
+    rf"self\.(\w+){_IS}(?:\(?\s*[\[{{]|\(?[a-z_]+\)?\n|self\.\w+\(){_ITEMS_ARE_CALLED}"
+)
 _OF_MODELS = (
     rf"{_IN_FORWARD}\sself\.\w+{_IN_PLACE}",
     # Layers go into a plain list or dict.
     rf"self\.\w+{_IS}(?:[\[{{]|(?:tuple|list)\(\[?)\s*(?:[^\n\]]*?\bnn\.[A-Z]|[A-Z]\w*\()",
-    rf"self\.(\w+){_IS}(?:\(?\s*[\[{{]|\(?[a-z_]+\)?\n|self\.\w+\(){_ITEMS_ARE_CALLED}",
+    _APPLIES_A_PLAIN_LIST,
     rf"self\.(\w+){_IS}{_EMPTY}[\s\S]{{0,3000}}?self\.\1(?:\.append\(|\[.*\]{_IS})",
     # A recurrent state is kept on `self`, or something else that is computed once.
     rf"self\.(\w+)\)?{_IS}self\.\w+\([^\n]*self\.\1\b",
@@ -70,8 +76,9 @@ _OF_LOSSES = (
     # The prediction, or a term, goes through a step that has no gradient.
     r"argmax\(|with torch\.no_grad\(\)|\.numpy\(\)|\+=? ?torch\.[Tt]ensor\([a-z]",
 )
-# These show in a class that inherits its `forward`.
+# These show in a class that inherits its `forward`, or has none.
 _OF_SET_UP = (
+    rf"\Aclass \w+\([\w.]*Module\)(?![\s\S]*def forward\()[\s\S]*?{_APPLIES_A_PLAIN_LIST}",
     r"Parameter\((?:[^\n]*\n){0,3}[^\n]*\)\.(?:to|cuda)\(",
     rf"self\.\w+{_IS}[\[{{]\s*[^\n\]]*?\bnn\.(?:Linear|Conv|Sequential|Parameter)",
 )

@@ -27,7 +27,7 @@ from autodiff_fix.frameworks.common.families import Families
 from autodiff_fix.frameworks.common.objects import Optimizer
 from autodiff_fix.frameworks.torch.events import Backward, Step, Zero
 from autodiff_fix.frameworks.torch.names import TORCH
-from autodiff_fix.frameworks.torch.suspects import LOSS_FUNCTION
+from autodiff_fix.frameworks.torch.suspects import APPLIES_ITEMS, LOSS_FUNCTION
 from autodiff_fix.interpreter import attributes, calls, dataflow, definitions, loops
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import PRESUME_TRAINING, Overlay
@@ -64,7 +64,18 @@ def _train_module(machine: Machine, module: Instance, name: str, given: Call) ->
         if (function := function_in(member)) and function not in entered:
             bound = attributes.bound_to(member, module)
             _train(machine, module, bound, function, takes_prediction=is_loss)
+    if not forward:
+        _apply_listed_layers(machine, module, site)
     return NONE
+
+
+def _apply_listed_layers(machine: Machine, module: Instance, site: Site) -> None:
+    """Nothing says what such a module is trained on, so its methods are only called."""
+    machine.emit(Optimizer, module.site, weights=[dataflow.weights_of(machine, module, site)])
+    for method in (site.at(e) for e in module.of.node.body if isinstance(e, ast.FunctionDef)):
+        name = getattr(method.node, "name", "")
+        if not name.startswith("_") and re.search(APPLIES_ITEMS, method.code):
+            calls.call_method(machine, module, name, Call(site, is_open=True))
 
 
 @overlay.method(Function, PRESUME_TRAINING)

@@ -10,7 +10,7 @@ from functools import reduce
 
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Loop, loop_between
-from autodiff_fix.execution.events import Access, Append, Write
+from autodiff_fix.execution.events import Access, Append, AppendToUnknown, Write
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import (
     is_uncut,
@@ -30,6 +30,7 @@ from autodiff_fix.frameworks.torch.facts.passes import passes_through
 from autodiff_fix.frameworks.torch.facts.recorded import has_graph_at
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.torch.graph_accumulation.growth import grows
+from autodiff_fix.rules.torch.graph_accumulation.unknown_lists import is_plain_history
 from autodiff_fix.rules.torch.graph_accumulation.unseen_uses import (
     may_be_used_unseen,
     may_serve_unseen_pass,
@@ -76,7 +77,7 @@ def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
     previous: dict[Access, Access] = {}
     for run in (each for each in facts.runs if any((each.all(Backward), each.all(Eval)))):
         latest: dict[object, Access] = {}
-        for store in (*run.all(Write), *run.all(Append)):
+        for store in (*run.all(Write), *run.all(Append), *run.all(AppendToUnknown)):
             if store.context.iterations:
                 by_site[store.site.node].append((run, store))
                 slot = type(store), store.owner, store.name
@@ -163,6 +164,10 @@ def _retained_by(
     is_spent = saved[0] in through or _leads_to_spent_graph(facts, store, behind, saved)
     is_spent &= all(_is_last_use(facts, each) for each in passes)
     if not is_spent and may_be_used_unseen(facts, run, earlier, store, saved):
+        return None
+    if isinstance(store, AppendToUnknown) and not (
+        is_spent and is_plain_history(facts, run, store, loop)
+    ):
         return None
     is_recorded = any(has_graph_at(facts, run, each, store) for each in nodes_in(store.value))
     if not (run.all(Backward) or is_recorded) or may_be_reset_between(facts, (run, loop)):
