@@ -650,6 +650,46 @@ ON_KERAS = {
         "tf.exp(raw)",
         "tape-scope",
     ),
+    "a step waits for its warm-up, and has optional weights": (
+        """
+        class Agent:
+            def __init__(self):
+                self.log_alpha, self.alpha = tf.Variable(0.0), tf.Variable(1.0)
+            def train(self, x, weights):
+                self.step(x, weights)
+                self.alpha.assign(tf.exp(self.log_alpha))
+            @tf.function
+            def step(self, x, weights):
+                with tf.GradientTape() as tape:
+                    loss = self.alpha * net(x)
+                opt.apply(tape.gradient(loss, net.trainable_variables), net.trainable_variables)
+        agent = Agent()
+        for x in data:
+            if len(x) > warm_up and is_ready():
+                agent.train(x, x.weights if x.is_weighted else None)
+        """,
+        "self.alpha.assign(tf.exp(self.log_alpha))",
+        "self.alpha = tf.exp(self.log_alpha)",
+        "frozen-attribute",
+    ),
+    "a gradient penalty between two blocks of the tape": (
+        """
+        for x in data:
+            with tf.GradientTape() as tape:
+                score = tf.reduce_mean(net(x))
+            with tape:
+                with tf.GradientTape() as inner:
+                    inner.watch(x)
+                    y = net(x)
+                penalty = tf.reduce_mean(tf.square(inner.gradient(y, x)))
+            with tape:  # Again.
+                loss = tf.reduce_sum(tf.stack((score, penalty)))
+            opt.apply(tape.gradient(loss, net.trainable_variables), net.trainable_variables)
+        """,
+        "with tape:\n",
+        "if True:\n",
+        "tape-scope",
+    ),
 }
 
 

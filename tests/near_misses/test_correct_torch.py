@@ -1976,6 +1976,42 @@ ON_TORCH = {
         "KIND = 'neither'",
         "carried-state",
     ),
+    "an index picks one of several agents": (
+        """
+        class Agent:
+            def __init__(self):
+                self.critic = nn.Linear(2, 1)
+                self.opt = torch.optim.Adam(self.critic.parameters())
+        agents = [Agent() for _ in range(count)]
+        def update(index, x):
+            with torch.enable_grad():
+                loss = agents[index].critic(x).mean()
+            agents[index].opt.zero_grad()
+            loss.backward()
+            agents[index].opt.step()
+        """,
+        "enable_grad",
+        "no_grad",
+        "cut-graph",
+    ),
+    "the agent that an index picks steps its critic too early": (
+        """
+        class Agent:
+            def __init__(self):
+                self.critic = nn.Linear(2, 1)
+                self.opt = torch.optim.Adam(self.critic.parameters())
+        agents = [Agent() for _ in range(count)]
+        def update(index, other, x):
+            value = agents[index].critic(net(x)).mean()
+            agents[other].opt.zero_grad()
+            agents[other].critic(x).mean().backward()
+            agents[other].opt.step()
+            step(value)
+        """,
+        "value = agents[index]",
+        "value = agents[other]",
+        "stale-graph",
+    ),
 }
 
 

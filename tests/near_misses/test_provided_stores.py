@@ -120,3 +120,20 @@ def test_a_module_without_forward_applies_layers_from_a_plain_list():
     assert (
         rules_in(FLOW.replace("    def log_prob", "    @torch.no_grad()\n    def log_prob")) == []
     )
+
+
+def test_an_item_may_get_a_name_before_it_is_applied():
+    loop = "for layer in self.layers:\n            x = layer(x)"
+    picked = FLOW.replace(loop, "layer = self.layers[x.dim()]\n        x = layer(x)")
+    assert rules_in(picked) == ["untracked-parameter"]
+
+
+def test_a_base_class_may_be_named_by_its_whole_path(tmp_path):
+    subclass = SUBCLASS.replace("from base import Trainer", "import kit")
+    files = {
+        "kit/__init__.py": "from . import loops\n",
+        "kit/loops.py": BASE,
+        "sub.py": subclass.replace("(Trainer)", "(kit.loops.Trainer)"),
+    }
+    findings = run(save(tmp_path, files), "--format", "json").json["findings"]
+    assert [each["path"] for each in findings] == ["sub.py"]

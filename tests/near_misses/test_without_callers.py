@@ -1318,6 +1318,31 @@ def train(depth, batches):
         "return 2 * judge_loss",
         "return encoder_loss, judge_loss",
     ),
+    "comments stand between an activation and the write": (
+        "inplace-op",
+        module(
+            "self.a = nn.Sequential(nn.Linear(2, 2), nn.Tanh())",
+            "y = self.a(x)  # Squashed.\n\n        # In: 2.\n        # Out: 2.\n"
+            "        y += x\n        return y",
+        ),
+        "y += x",
+        "y = y + x",
+    ),
+    "a method that forward calls makes a layer": (
+        "untracked-parameter",
+        module("self.a = nn.Linear(2, 2)", "return self.head(self.a(x))")
+        + "    def head(self, x):\n        last = nn.Linear(2, 1)\n        return last(x)\n",
+        "nn.Linear(2, 1)",
+        "nn.Tanh()",
+    ),
+    "a list of modules is kept as it is handed in": (
+        "untracked-parameter",
+        module(
+            "self.members = members", "return sum(each.forward(x) for each in self.members)"
+        ).replace("depth, device", "members: list[nn.Module]"),
+        "list[nn.Module]",
+        "nn.ModuleList",
+    ),
 }
 
 

@@ -18,7 +18,7 @@ def happen_together(conditions: Conditions, first: Guard, second: Guard) -> bool
     first, second = conditions.without_failures(first), conditions.without_failures(second)
     if not conditions.compatible(first, second):
         return False
-    first, second = conditions.whichever_item(first), conditions.whichever_item(second)
+    first, second = map(conditions.whichever_item, conditions.for_same_model(first, second))
     return conditions.go_together(first, second) or conditions.go_together(
         conditions.forget(first, conditions.periodic),
         conditions.forget(second, conditions.periodic),

@@ -43,6 +43,8 @@ class Conditions:
         self.periodic: set[int] = set()
         # These stand for "which item?", where the index is unknown.
         self.arbitrary: set[int] = set()
+        # Those of them that pick among models which one expression has made, as of agents.
+        self.among_alike: set[int] = set()
         # These say that the body of a `try` has raised.
         self.failures: set[int] = set()
         # Tests of what a model that no program in sight makes is given. Any user may pick these.
@@ -140,6 +142,25 @@ class Conditions:
     def whichever_item(self, guard: Guard) -> Guard:
         """The part of the guard that holds whatever the unknown indices are."""
         return self.negate(self.forget(self.negate(guard), self.arbitrary))
+
+    def for_same_model(self, first: Guard, second: Guard) -> tuple[Guard, Guard]:
+        """The guards, without a pick among alike models that both make. Any may be picked."""
+        shared = {
+            variable
+            for variable in self.among_alike and self.among_alike & self.variables_in(first)
+            for holds in [self._test(variable, NEVER, ALWAYS)]
+            for pick in (holds, self.negate(holds))
+            if self.implies(first, pick) and self.implies(second, pick)
+        }
+        return self.forget(first, shared), self.forget(second, shared)
+
+    def variables_in(self, guard: Guard) -> set[int]:
+        seen, pending = {NEVER, ALWAYS}, [guard]
+        while pending:
+            if (current := pending.pop()) not in seen:
+                seen.add(current)
+                pending += self._tests[current][1:]
+        return {self._tests[each][0] for each in seen - {NEVER, ALWAYS}}
 
     def without_failures(self, guard: Guard) -> Guard:
         """The guard, if nothing raises."""

@@ -11,6 +11,8 @@ from typing import NamedTuple
 _DEFINITION = re.compile(r"\n(?=class |def )")
 _NAME = re.compile(r"\w+ +(\w+)")
 _METHOD = re.compile(r"def (\w+)\(")
+# Blank lines, comments and docstrings, which would keep a pattern's lines apart.
+_PROSE = re.compile(r'\n[ \t]*+(?:#[^\n]*|r?"""(?:[^"]++|"(?!""))*+""")?(?=\n)| #[^\n"\']*+(?=\n)')
 
 
 def words(text: str) -> frozenset[str]:
@@ -58,6 +60,7 @@ def _is_suspect(code: str, suspects: tuple[Suspect, ...]) -> bool:
     names = _METHOD.findall(code)[: 1 if code.startswith("def") else None]
     methods = {each.method for each in suspects}
     present = {each for each in methods if any(re.fullmatch(each, name) for name in names)}
+    code = _PROSE.sub("", code) if present else ""
     return any(each.method in present and re.search(each.pattern, code) for each in suspects)
 
 

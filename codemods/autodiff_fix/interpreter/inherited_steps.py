@@ -9,7 +9,8 @@ from autodiff_fix.interpreter.machine import Machine
 from autodiff_fix.sources.ast_queries import Definition
 from autodiff_fix.sources.sites import Site
 
-_OWN_CALL = re.compile(r"self\.(\w+)\(")
+_OWN_ATTRIBUTE = re.compile(r"self\.(\w+)")
+_ALIAS = re.compile(r"self\.(\w+) ?= ?self\.(\w+)\n")
 
 
 def inherited_loop(machine: Machine, cls: Class) -> Site | None:
@@ -22,6 +23,7 @@ def inherited_loop(machine: Machine, cls: Class) -> Site | None:
     }
     own = {each.name: each for each in cls.node.body if isinstance(each, Definition)}
     hooks = {name for name, node in own.items() if node not in machine.entered}
+    hooks |= {alias for alias, name in _ALIAS.findall(cls.file.lines_of(cls.node)) if name in hooks}
     loops = [name for name in methods if name not in own and machine.is_relevant(methods[name])]
     reached = {name: _called_from(name, methods) for name in loops}
     best = max(loops, key=lambda e: (len(reached[e] & hooks), len(reached[e])), default=None)
@@ -32,7 +34,8 @@ def _called_from(start: str, methods: dict[str, Site]) -> set[str]:
     found, pending = {start}, [start]
     while pending:
         method = methods[pending.pop()]
-        new = methods.keys() & set(_OWN_CALL.findall(method.file.lines_of(method.node))) - found
+        named = set(_OWN_ATTRIBUTE.findall(method.file.lines_of(method.node)))
+        new = methods.keys() & named - found
         found |= new
         pending += new
     return found

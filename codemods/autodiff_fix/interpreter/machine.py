@@ -28,6 +28,7 @@ from autodiff_fix.execution.values import (
     Instance,
     Items,
     Kind,
+    Model,
     Node,
     Number,
     Op,
@@ -351,6 +352,9 @@ class Machine:
             perhaps = self.conditions.fresh(self.conditions.arbitrary)
             values = list(self._condense(dict.fromkeys(values, perhaps), site))
         guards = self._arbitrary(len(values), self.memos.picks.setdefault(key, []))
+        origins = {each.site if isinstance(each, Model) else None for each in values}
+        if len(origins) == 1 and None not in origins:
+            self.conditions.among_alike |= self.conditions.variables_in(guards[-1])
         return self.choose(zip(guards, values, strict=True), site)
 
     def _arbitrary(self, count: int, choices: list[Guard]) -> list[Guard]:

@@ -11,8 +11,8 @@ LOSS_FUNCTION = (
     rf"\w*{LOSS_ENDING}"
 )
 
-# A method calls an item of an attribute, or goes over one.
-APPLIES_ITEMS = r"self\.\w+\[[^\n\]]*\]\(|\bin (?:\w+\()?self\.\w+"
+# A method calls or takes an item of an attribute, or goes over one.
+APPLIES_ITEMS = r"self\.\w+\[[^\n\]]*\]\(|= ?self\.\w+\[|\bin (?:\w+\()?self\.\w+"
 
 _SAVES_RESULT = r"(?:relu|sigmoid|tanh|softmax|act|\.exp|\.sqrt|\.norm)"
 _KEEPS_NO_RESULT = r"\w*(?:bn|norm|conv\d|linear|fc|proj|drop|emb)"
@@ -22,7 +22,10 @@ _IN_PLACE = r"\.\w+[a-z]_\("
 _IS_WRITTEN = rf"(?:(?:\[[^\n]*\] ?[-+*/]?| ?[-+*/])=(?!=)|{_IN_PLACE})"
 _IN_FORWARD = r"def forward\((?:(?!\n\s*def )[\s\S])*?"
 # Further down, an item of the attribute in the first group is called, or a loop goes over it.
-_ITEMS_ARE_CALLED = r"[\s\S]{0,8000}?(?:self\.\1\[[^\n\]]*\]\(|\bin (?:\w+\()?self\.\1\b)"
+_ITEMS_ARE_CALLED = (
+    r"[\s\S]{0,8000}?(?:self\.\1\[[^\n\]]*\](?:\(|\.forward\()|\bin (?:\w+\()?self\.\1\b"
+    r"|\s(?P<item>\w+) ?= ?self\.\1\[[^\n]*\n[\s\S]{0,300}?\b(?P=item)\()"
+)
 _ITS_RESULT_IS_WRITTEN = rf"[^\n]*\n(?:\s+if [^\n]*\n)?\s+(?P=result){_IS_WRITTEN}"
 _WRITES = (
     # The result of an activation, or of a block that may end in one, is overwritten.
@@ -58,6 +61,7 @@ _OF_MODELS = (
     rf"self\.\w+{_IS}(?![^\n]*Parameter)[^\n]*\([^\n]*requires_grad(?:=True|_\()",
     rf"{_IN_FORWARD}\b(?:Linear|Conv\dd|Embedding|LSTM|GRU|Parameter)\(",
     r"nn\.(?:Linear|Conv\dd|Embedding)\([^\n]*\)\(\w",
+    rf"\s(\w+){_IS}[\w.]*nn\.(?:Linear|Conv\dd|Embedding)\((?:(?!\n\s*def )[\s\S])*?[\s(]\1\(",
     # A layer's output is copied.
     rf"{_IN_FORWARD}(?:\.numpy\(\)|[Tt]ensor\(\[[^\n]* for |[Tt]ensor\(\w*loss)",
     # A running statistic, or a buffer that is one.
@@ -78,7 +82,7 @@ _OF_LOSSES = (
 )
 # These show in a class that inherits its `forward`, or has none.
 _OF_SET_UP = (
-    rf"\Aclass \w+\([\w.]*Module\)(?![\s\S]*def forward\()[\s\S]*?{_APPLIES_A_PLAIN_LIST}",
+    rf"\Aclass \w+\((?![\s\S]*def forward\()(?=[\s\S]*\bnn\.[A-Z])[\s\S]*?{_APPLIES_A_PLAIN_LIST}",
     r"Parameter\((?:[^\n]*\n){0,3}[^\n]*\)\.(?:to|cuda)\(",
     rf"self\.\w+{_IS}[\[{{]\s*[^\n\]]*?\bnn\.(?:Linear|Conv|Sequential|Parameter)",
 )

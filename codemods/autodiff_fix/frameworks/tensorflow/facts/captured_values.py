@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from autodiff_fix.execution.certainty import happen_together
 from autodiff_fix.execution.conditions import NEVER
-from autodiff_fix.execution.context import Trace
+from autodiff_fix.execution.context import Trace, call_path, loop_between
 from autodiff_fix.execution.events import Access, Read, Write
 from autodiff_fix.execution.facts import Facts, derived
 from autodiff_fix.execution.graph import is_unknown, upstream
@@ -155,13 +155,14 @@ def _changed_between_calls(facts: Facts, run: Execution) -> Iterator[CapturedVal
         ):
             continue
         changes = between(run.at(Write, read.owner, read.name), first.time, read.time)
-        if (
-            not changes
-            or read.context.expected_error
-            or not happen_together(facts.conditions, first.guard, read.guard)
-        ):
+        if not changes or read.context.expected_error:
             continue
         change = changes[-1]
+        if not (
+            happen_together(facts.conditions, first.guard, read.guard)
+            or _is_changed_with_each_call(facts, first, change, read)
+        ):
+            continue
         if _may_copy_the_same_again(change, first.value):
             continue
         # What is set in `init_scope`, or under a test of itself, is there to be set once.
@@ -175,6 +176,17 @@ def _changed_between_calls(facts: Facts, run: Execution) -> Iterator[CapturedVal
         if _is_counted(change) or (change.context.trace is None and not is_set_up):
             is_object = _is_object(change.value, read.name) and _is_object(first.value, read.name)
             yield CapturedValue(run, first, change, trace, is_object)
+
+
+def _is_changed_with_each_call(facts: Facts, first: Read, change: Write, again: Read) -> bool:
+    """A loop's call may wait for a test, as for a warm-up. A change after it expects another."""
+    conditions = facts.conditions
+    return (
+        call_path(first) == call_path(again)
+        and loop_between(first, again) is not None
+        and conditions.implies(change.guard, first.guard)
+        and conditions.compatible(change.guard, conditions.without_failures(again.guard))
+    )
 
 
 def _may_copy_the_same_again(change: Write, old: Value) -> bool:

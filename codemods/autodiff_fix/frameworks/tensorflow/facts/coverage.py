@@ -220,6 +220,7 @@ def _after_block(
             and n in recorded
             and not history.has_recorded(n)
         ]
+        slopes = slopes or _penalty_between_blocks(history, query, followed, start, end)
         is_first = history.emptied_before(query) is None and query is history.queries[0]
         return (
             Gap(history, query, Cause.AFTER_BLOCK, slopes, False) if slopes and is_first else None
@@ -231,6 +232,20 @@ def _after_block(
     ]
     missed = [node for node in late if not is_followed(history, node)]
     return Gap(history, query, Cause.AFTER_BLOCK, missed, is_total=True) if missed else None
+
+
+def _penalty_between_blocks(
+    history: TapeHistory, query: GradientCall, followed: list[Node], start: int, end: int
+) -> list[Node]:
+    """The slope of a network, of which a term of the target is made while the tape is off."""
+
+    def is_off(node: Node) -> bool:
+        return start < node.time < end and is_uncut(node) and not history.has_recorded(node)
+
+    ends = {node for node in followed if is_off(node)}
+    parts = terms((node for _, node in query.targets), lambda node: True, ends)
+    behind = filter(is_off, upstream(ends.intersection(parts), is_off))
+    return [node for node in behind if node.op == Op.GRADIENT]
 
 
 def _blocked(

@@ -89,7 +89,7 @@ def call_traced(
 
             return machine.fork(value, site, with_option)
     arguments = [each for value in given.values for each in contents(value)]
-    key = () if "input_signature" in traced.options else _key(arguments)
+    key = () if "input_signature" in traced.options else _key(given.values)
     trace = Trace(traced, site, caller, machine.clock, machine.guard, receiver, arguments, key)
     trace.implicit = implicit
     machine.run.traces.append(trace)
@@ -117,7 +117,13 @@ def call_traced(
 
 def _key(arguments: list[Value]) -> tuple[object, ...]:
     """Tensors share a graph. Python values and objects each get their own."""
-    return tuple(key_of(each) for each in arguments if not _is_data(each))
+    parts = (each for value in arguments for each in contents(value) if _is_passed(each, value))
+    return tuple(key_of(each) for each in parts if not _is_data(each))
+
+
+def _is_passed(option: Value, argument: Value) -> bool:
+    """Optional data is mostly there in each call or in none."""
+    return option != NONE or not isinstance(argument, Choice)
 
 
 def _is_data(value: Value) -> bool:

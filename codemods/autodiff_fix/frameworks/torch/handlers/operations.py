@@ -16,6 +16,7 @@ from autodiff_fix.sources.ast_queries import argument
 overlay = Overlay()
 
 _GROUP = re.compile(r"\(([^)]*)\)")
+_PADS_LIKE: dict[object, str] = {"reflect": "ReflectionPad2d", "replicate": "ReplicationPad2d"}
 # How many settings come before `inplace`, by the function's or the layer's name.
 _SETTINGS_BEFORE = {
     **dict.fromkeys(("relu", "relu6", "selu", "silu", "mish", "hardswish", "hardsigmoid"), 0),
@@ -38,6 +39,11 @@ def _top_level(machine: Machine, callee: External, given: Call) -> Value | None:
 """)
 def _operation(machine: Machine, callee: External, given: Call) -> Value:
     name, site = callee.last, given.site
+    if not given.positional and "input" in given.keywords:
+        others = {key: each for key, each in given.keywords.items() if key != "input"}
+        given = Call(site, [given.keywords["input"]], others, given.is_open)
+    if name == "pad" and (layer := _PADS_LIKE.get(getattr(given.get(2, "mode"), "value", None))):
+        return operate(machine, name, given, row=TORCH[layer])
     if callee.name == "torch.linalg.norm" and given.get(1, "ord") and not given.get(2, "dim"):
         name = "matrix_norm"  # It may take singular values, and then saves those instead.
     if given.positional and (

@@ -10,6 +10,7 @@ These programs mostly run, and learn nothing or the wrong thing:
   weights' `.data`, or it is made from an `autograd.grad` without `create_graph=True`.
 - A term that is called a loss takes the prediction through `argmax`, a threshold, NumPy or a
   detach, or gives it to another network under `no_grad`.
+- An actor's loss has the critic's value of its action as a term, and that value has no graph.
 - `autograd.grad` is asked for an input that is not marked, for a slice that is made afterwards, or
   for the derivative of a gradient that has no graph.
 - `loss.requires_grad = True` silences the error, or a loss is computed and never used.
@@ -51,6 +52,7 @@ from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.rules.records import Fault, Rule
 from autodiff_fix.rules.torch.cut_graph.constant_losses import constant_losses_in
 from autodiff_fix.rules.torch.cut_graph.constant_terms import constant_terms_in
+from autodiff_fix.rules.torch.cut_graph.constant_values import constant_values_in
 from autodiff_fix.rules.torch.cut_graph.copied_terms import copied_terms_in
 from autodiff_fix.rules.torch.cut_graph.derivatives import derivative_faults
 from autodiff_fix.rules.torch.cut_graph.detached_loss import DetachedLoss
@@ -105,7 +107,7 @@ def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     yield from untrained_layers_in(facts)
     # Where the optimizer is known, the fault above says more and may have a fix.
     explained.update(note.at for each in misdirected for note in each.notes)
-    for find in (idle_losses_in, constant_terms_in):
+    for find in (idle_losses_in, constant_terms_in, constant_values_in):
         found = [each for each in find(facts) if each.notes[0].at not in explained]
         explained.update(each.notes[0].at for each in found)
         yield from found

@@ -75,8 +75,9 @@ def detached_from(
     cuts = _without_deliberate(cuts, nodes, is_trained)
     # A term that is made a number is useless whenever it is added. A detach may be for a warm-up.
     conditions = facts.conditions
+    when = conditions.both(this.event.guard, step.guard) if whole else this.event.guard
     is_sure = all(
-        conditions.implies(this.event.guard, reduce(conditions.either, (e.guard for e in alike)))
+        conditions.implies(when, reduce(conditions.either, (e.guard for e in alike)))
         or (not whole and all(map(_is_loss_as_number, alike)))
         for alike in grouped(cuts, lambda each: [each.site]).values()
     )

@@ -78,7 +78,13 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
     optimizer = step.optimizer
     if any(each.event.returns_gradients for each in passes[-1:]) or weights.is_open(optimizer):
         return None
-    if not happen_together(facts.conditions, last.event.guard, step.guard):
+    # A loss with no graph is at fault whichever of several optimizers an index picks.
+    conditions, when = facts.conditions, last.event.guard
+    is_for_any = not last.weight_owners and conditions.whichever_item(when) == when
+    if not (
+        happen_together(conditions, when, step.guard)
+        or (is_for_any and conditions.implies(step.guard, when))
+    ):
         return None
 
     def is_trained(owner: HeapObject | None) -> bool:

@@ -35,6 +35,7 @@ from autodiff_fix.frameworks.torch.facts.passes import passes_by_owner
 from autodiff_fix.frameworks.torch.names import FORWARD_METHODS, TORCH
 from autodiff_fix.rules.torch.untracked_parameter.handed_layers import (
     holds_handed_layers,
+    is_declared_list,
     new_layers_handed_in,
 )
 from autodiff_fix.sources.sites import Site
@@ -53,7 +54,7 @@ _REPLACES_TRACKING = ("parameters", "named_parameters", "__setattr__")
 @dataclass(frozen=True)
 class PlainContainer:
     write: Write
-    container: Items | Table
+    container: Items | Table | Unknown
     optimizer: HeapObject
     # Its layers were made by the module's caller.
     is_handed_in: bool = False
@@ -71,7 +72,10 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
     weights = weights_of(facts)
     for write in (each for run in facts.all_runs for each in run.all(Write)):
         model, container = write.owner, write.value
-        if not (isinstance(container, Items | Table) and isinstance(model, Instance)):
+        if not isinstance(model, Instance) or not (
+            isinstance(container, Items | Table)
+            or (isinstance(container, Unknown) and model.imagined and is_declared_list(container))
+        ):
             continue
         if not is_module(model) or not isinstance(write.site.node, ast.Attribute):
             continue
@@ -92,7 +96,8 @@ def plain_containers_in(facts: Facts) -> Iterator[PlainContainer]:
         if not trained or _is_hidden_on_purpose(write) or _tracks_by_itself(model):
             continue
         inner = (part for each in held if isinstance(each, Layer) for part in _inside(each))
-        if _is_reached_otherwise(facts, [container, *held, *inner], members):
+        holders: set[HeapObject] = {model} if isinstance(container, Unknown) else members
+        if _is_reached_otherwise(facts, [container, *held, *inner], holders):
             continue
         if not (
             _is_asked_for_weights(facts, members)

@@ -11,7 +11,7 @@ from autodiff_fix.execution.values import Instance, Items, Table
 from autodiff_fix.findings import Fix
 from autodiff_fix.index.vocabulary import words
 from autodiff_fix.interpreter.dataflow import entries_of
-from autodiff_fix.rules.records import require
+from autodiff_fix.rules.records import Declined, require
 from autodiff_fix.rules.shared.naming import Speller
 from autodiff_fix.rules.torch.shared.checkpoints import doubt_about_checkpoints
 from autodiff_fix.rules.torch.shared.doubts import fix_unless
@@ -40,6 +40,8 @@ def container_fix(facts: Facts, found: PlainContainer) -> Fix:
         isinstance(statement.node, ast.Assign) and statement.node.targets == [write.site.node],
         "it is not set by a plain assignment",
     )
+    if not isinstance(container, Items | Table):
+        raise Declined("its caller may hand in layers that are to stay as they are")
     entries = [entry for _, entry in entries_of(container)]
     are_modules = all(map(is_module, entries))
     is_alike = bool(entries) and (are_modules or all(map(is_parameter, entries)))

@@ -15,6 +15,7 @@ from autodiff_fix.execution.values import (
     Model,
     Node,
     Op,
+    Table,
     Value,
     nodes_in,
 )
@@ -24,6 +25,7 @@ from autodiff_fix.sources.ast_queries import names_written
 from autodiff_fix.sources.sites import Site
 
 _DECLARES_MODULES = re.compile(r"\bModule\b")
+_PLAIN_LIST = re.compile(r"(?:\w+\.)?(?:[Ll]ist|[Tt]uple)\[[\w., ]*\]")
 _MAY_BE_FUNCTIONS = re.compile(r"Callable|\bAny\b")
 _REGISTERS = re.compile(r"(?:_module|setattr|ModuleList|ModuleDict|Sequential)\(|\._modules")
 _HAS_TRAINED_WEIGHTS = re.compile(r"(?i)load|pretrained|weights ?=|requires_grad|\.eval\(")
@@ -31,10 +33,16 @@ _HAS_TRAINED_WEIGHTS = re.compile(r"(?i)load|pretrained|weights ?=|requires_grad
 _NOT_TRAINED = re.compile(r"(?i)transform|augment|loss|criteri|metric|teacher|frozen|process|hook")
 
 
+def is_declared_list(given: Node) -> bool:
+    """A parameter whose annotation says so. One that is only a sequence may be a `ModuleList`."""
+    annotation = getattr(given.site.node, "annotation", None) if given.op == Op.ARGUMENT else None
+    return annotation is not None and bool(_PLAIN_LIST.fullmatch(ast.unparse(annotation)))
+
+
 def holds_handed_layers(write: Write) -> bool:
     """Only an annotation can show that they are modules."""
     frame, container = write.context.frame, write.value
-    if not (frame.function and frame.function.name == "__init__" and isinstance(container, Items)):
+    if not frame.function or frame.function.name != "__init__" or isinstance(container, Table):
         return False
     sources = (whole for each in nodes_in(container) for whole in wholes(each.origin))
     given = [e.site.node for e in sources if isinstance(e, Node) and e.op == Op.ARGUMENT]
@@ -103,4 +111,5 @@ def _is_applied_in_forward(mention: Site) -> bool:
 
 
 def _is_called(site: Site) -> bool:
-    return getattr(site.parent.node, "func", None) is site.node
+    callee = site.parent if getattr(site.parent.node, "attr", "") == "forward" else site
+    return getattr(callee.parent.node, "func", None) is callee.node
