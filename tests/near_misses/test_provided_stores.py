@@ -77,6 +77,7 @@ class Trainer:
         self.opt.step()
 """
 SUBCLASS = """
+import torch
 from base import Trainer
 class Logging(Trainer):
     def score(self, x):

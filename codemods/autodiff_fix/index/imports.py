@@ -13,7 +13,6 @@ from autodiff_fix.index.layout import imports_in
 from autodiff_fix.sources.project import Project
 from autodiff_fix.sources.source import may_be_embedded
 
-_DOTTED_BASE = re.compile(rb"\nclass \w+\((\w+(?:\.\w+)+)\.\w+[,)]")
 _NO_CODE = re.compile(rb'"|\\n')
 EVERY_NAME, MODULE = "*", ""
 
@@ -84,11 +83,6 @@ class Imports:
                     yield Link(file, name, alias)
                 if name and (child := self.child(module, name)) and (inner := self.file_of(child)):
                     yield Link(inner, MODULE)
-        # After `import package`, a base class may be spelled with the whole way to it.
-        for dotted in _DOTTED_BASE.findall(self.code(path)):
-            module = self.resolve(dotted.decode(), 0, path, path)
-            if module and (file := self.file_of(module)):
-                yield Link(file, MODULE)
 
     def files_imported_by(self, path: Path) -> Iterable[Path]:
         return dict.fromkeys(link.file for link in self.links_of(path))

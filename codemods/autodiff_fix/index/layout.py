@@ -24,7 +24,6 @@ _IMPORT = re.compile(rb"import(?:[ \t]*\(([^)]*)|([ \t*](?:\\\n|[^\n;#])*))")
 _FROM = re.compile(rb"(?:^|[;:\xbf])[ \t\f]*from[ \t]*(\.*)[ \t]*([\w.\x80-\xff]*)[ \t]+$")
 _COMMENT = re.compile(rb"#[^\n]*|\\\n")
 _BEFORE_A_TYPE = re.compile(rb"(?:is(?:instance|subclass)\([\w.]+, *\(?|-> *)[\w., \[|]*$")
-_BASES = re.compile(rb"\s*\(([^)]*)")
 _CALL = re.compile(rb"[\s\\]*\(")
 _WORDS = re.compile(_NAME)
 _WORD_BYTES = frozenset(b"".join(_WORDS.findall(bytes(range(256)))))
@@ -97,11 +96,6 @@ class Layout:
                 found.append(Header(start, match.start(1), match[1], len(margin), is_class, chain))
                 chain = (*chain, found[-1])
         return found
-
-    def bases(self, header: Header) -> list[bytes]:
-        """The words between the brackets of a `class` line."""
-        match = _BASES.match(self.data, header.name_at + len(header.name))
-        return _WORDS.findall(match[1]) if match else []
 
     def owners(self, offset: int) -> list[Header]:
         """The definitions around a place, outermost first. A decorator belongs to the next."""

@@ -77,13 +77,6 @@ def outline_of(data: bytes, triggers: Iterable[Trigger], imported: Ways) -> Outl
             pending += filter(layout.may_be_used, layout.mentions(word))
             followed.add(word)
 
-    for header in (each for each in layout.headers if each.is_class and not each.around):
-        for base in layout.bases(header):
-            name = base.decode("utf-8", "replace")
-            if inherited := own.get(base) or imported.get(name) or imported.get(f".{name}"):
-                own[header.name].update(inherited)
-                hot.add(header.name_at)
-
     # What a module imports can be imported from it.
     exports = {name: ways for name, ways in imported.items() if not name.startswith(".")}
     for word, methods_of_word in own.items():

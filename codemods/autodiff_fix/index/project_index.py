@@ -133,7 +133,7 @@ class ProjectIndex:
         code = self._imports.code(Path(path))
         is_of_framework = any(each.encode() in code for each in self.vocabulary.packages)
         text = code.decode(errors="replace") if is_of_framework else ""
-        return any(suspects_in(text, self.vocabulary.suspects))
+        return any(suspects_in(text, self.vocabulary.suspects + self.vocabulary.hooks))
 
     @_question
     def _exports(self, path: str, name: str) -> bool:

@@ -83,6 +83,8 @@ class Vocabulary:
     # Those of them whose result has no graph.
     cutting_methods: frozenset[str] = frozenset()
     suspects: tuple[Suspect, ...] = ()
+    # A subclass with such text is worth a run of the training loop that it inherits.
+    hooks: tuple[Suspect, ...] = ()
     # The text of a call that updates weights.
     updates: tuple[str, ...] = ()
     # Functions that give the same answer each time that a program asks.
@@ -101,6 +103,7 @@ class Vocabulary:
             self.tensor_methods | other.tensor_methods,
             self.cutting_methods | other.cutting_methods,
             self.suspects + other.suspects,
+            self.hooks + other.hooks,
             self.updates + other.updates,
             self.fixed_answers | other.fixed_answers,
         )

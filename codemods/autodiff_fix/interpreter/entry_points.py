@@ -24,6 +24,7 @@ from autodiff_fix.execution.values import (
     function_in,
 )
 from autodiff_fix.index.project_index import ProjectIndex
+from autodiff_fix.index.vocabulary import suspects_in
 from autodiff_fix.interpreter import (
     attributes,
     calls,
@@ -126,9 +127,12 @@ class _Entries:
         for node in self._callers_first([each for each in found if self._is_relevant(each)]):
             if isinstance(node, ast.ClassDef):
                 self._run_class(node)
-                self._run_inherited_loop(node)
             elif not self._is_covered(node):
                 self._run_function(self._value_of(node), node)
+        hooked = set(suspects_in(self._file.source.text, self._machine.vocabulary.hooks))
+        for node in found:
+            if isinstance(node, ast.ClassDef) and node.name in hooked:
+                self._run_inherited_loop(node)
         self._run_inner_functions()
 
     def _run_loose_methods(self, nodes: list[Definition | ast.ClassDef]) -> None:
@@ -234,8 +238,7 @@ class _Entries:
                     self._run_method(made, method)
 
     def _run_inherited_loop(self, node: ast.ClassDef) -> None:
-        machine = self._machine
-        cls = self._value_of(node) if node.bases else None
+        machine, cls = self._machine, self._value_of(node)
         if isinstance(cls, Class) and (loop := inherited_steps.inherited_loop(machine, cls)):
             assert isinstance(loop.node, Definition)
             with machine.undone_afterwards():

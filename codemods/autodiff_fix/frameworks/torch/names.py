@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from autodiff_fix.frameworks.torch.suspects import SUSPECTS
+from autodiff_fix.frameworks.torch.suspects import HOOKS, SUSPECTS
 from autodiff_fix.index.vocabulary import Trigger, Vocabulary, words
 
 TORCH = "torch"
@@ -39,6 +39,7 @@ VOCABULARY = Vocabulary(
     updates=(".step()",),
     fixed_answers=words("is_available"),
     suspects=SUSPECTS,
+    hooks=HOOKS,
 )
 # With these, `backward` is their own or the project's, and keeps its graph by other rules.
 OTHER_AUTODIFF = re.compile(

@@ -1,4 +1,4 @@
-"""The texts that earn a PyTorch module a presumed training step. They only decide what is run."""
+"""The texts that earn a PyTorch class a training step. They only decide what is run."""
 
 from __future__ import annotations
 
@@ -86,6 +86,14 @@ _OF_SET_UP = (
     r"Parameter\((?:[^\n]*\n){0,3}[^\n]*\)\.(?:to|cuda)\(",
     rf"self\.\w+{_IS}[\[{{]\s*[^\n\]]*?\bnn\.(?:Linear|Conv|Sequential|Parameter)",
 )
+_OF_SUBCLASSES = (
+    # A loss goes into a history or a total.
+    r"\sself\.[\w.\[\]\"']+(?:\.append\(| ?\+= ?)"
+    r"(?![^\n]*(?:\.item\(|\.detach\(|\.data\b|float\(|\.numpy\())[^\n]*[Ll]oss",
+    # The base class hands in the function that makes the pass.
+    r"\n\s+\w*back(?:prop|ward)\w*\(",
+)
+HOOKS = tuple(Suspect(r"\w+", rf"\Aclass \w+\(\w[\s\S]*?{each}") for each in _OF_SUBCLASSES)
 SUSPECTS = (
     *(Suspect("forward", each) for each in (*_WRITES, *_OF_MODELS)),
     *(Suspect("forward", rf"class \w*(?:Loss|Penalty)\b[\s\S]*?{each}") for each in _OF_LOSSES),
