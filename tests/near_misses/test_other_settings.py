@@ -34,6 +34,7 @@ if False: pass  # after the optimizer
 {STEP}    if False: pass  # after the step
 """
 RETAINED = f"""{NETS}state, prior = torch.zeros(2), other(first).exp()
+if False: pass  # before the loop
 {LOOP}    y = net(x + state).exp()
     loss = y.sum()
     if False: pass  # before the pass
@@ -67,6 +68,7 @@ def switched_off(code, place, statement):
         (TWO_MODELS, "after the step", "first_opt.step()"),
         (RETAINED, "before the pass", "loss = loss + prior.sum()"),
         (RETAINED, "before the pass", "state = y"),
+        (RETAINED, "before the loop", "state = prior"),
         (RETAINED, "between the passes", "again = again + y.sum()"),
         (NEVER_ZEROED, "after the step", "print(net.weight.grad.norm())"),
     ],
@@ -133,13 +135,13 @@ Trainer().fit()
 
 
 @pytest.mark.parametrize(
-    ("use", "safety"),
+    "use",
     [
-        ("loss = self.score(y, extra)", "unsafe"),
-        ("self.extra = extra; loss = self.score(y, None)", None),  # `Penalized` does.
-        ("key, parts = 'a', {'a': y.sin().mean(), 'b': extra}; loss = parts[key]", "unsafe"),
+        "loss = self.score(y, extra)",
+        "self.extra = extra; loss = self.score(y, None)",
+        "key, parts = 'a', {'a': y.sin().mean(), 'b': extra}; loss = parts[key]",
     ],
 )
-def test_another_subclass_or_key_may_train_on_it(use, safety):
+def test_another_subclass_or_key_may_train_on_it(use):
     assert safeties(TRAINER) == ["safe"]
-    assert safeties(TRAINER.replace("loss = self.score(y, None)", use)) == [safety]
+    assert safeties(TRAINER.replace("loss = self.score(y, None)", use)) == ["unsafe"]

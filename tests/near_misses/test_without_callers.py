@@ -1436,3 +1436,27 @@ def test_an_unseen_model_may_give_numbers_beside_its_scores(use, number):
 @pytest.mark.parametrize("use", ["print(n.item())", "print(torch.sigmoid(n))"])
 def test_a_use_shows_that_the_second_result_is_a_tensor(use):
     assert safeties(IMPORTS + SECOND_RESULT.format(use=use, added="abs(n)")) == ["safe"]
+
+
+@pytest.mark.parametrize("write", ["x[:, i] = x[:, i] + {}", "x[:, i].add_({})"])
+def test_the_rows_of_an_argument_pass_messages_in_place(write):
+    forward = f"for i in range(1, x.shape[1]): {write}\n        return x"
+    code = IMPORTS + module("self.a = nn.Linear(2, 2)", forward.format("self.a(x[:, i - 1])"))
+    assert rules_in(code) == ["inplace-op"]
+    assert rules_in(changed(code, "x[:, i - 1]", "x[:, i - 1].clone()")) == []
+
+
+SOME_WEIGHTS = f"""{IMPORTS}
+def train(model, loader):
+    opt = torch.optim.Adam(pick(model))
+    for x in loader:
+        model(x).sum().backward()
+        opt.zero_grad()
+        opt.step()
+"""
+
+
+def test_a_step_right_after_zeroing_is_empty_whichever_weights_it_has():
+    assert rules_in(SOME_WEIGHTS) == ["cut-graph"]
+    after_the_loop = changed(SOME_WEIGHTS, "        opt.zero_grad()\n    ", "    opt.zero_grad()\n")
+    assert rules_in(after_the_loop) == []

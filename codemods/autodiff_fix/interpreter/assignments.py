@@ -67,17 +67,31 @@ def assign(machine: Machine, target: ast.expr, value: Value) -> None:
         if isinstance(whole, Tensor) and isinstance(getattr(index, "value", None), str):
             whole = machine.unknown(site)  # No tensor takes a key, so `.data` was some other field.
         dataflow.write_in_place(machine, site, whole, [value])
-        if not (isinstance(whole, (Tensor, Array))):
+        # An argument that takes a tensor, as in `x[:, i] = tensor`, is one too.
+        is_block = isinstance(value, Tensor) and _is_block_of_argument(whole, index)
+        if not isinstance(whole, (Tensor, Array)) and not is_block:
             machine.fork(
                 whole, site, lambda each: containers.write(machine, each, index, value, site)
             )
         elif machine.dispatch(whole, CHANGE_IN_PLACE, Call(site)) is None:
+            assert isinstance(whole, Node)
             # An array takes the numbers, and stays an array.
             kind, cut = (Array, Cut.HOST) if isinstance(whole, Array) else (None, None)
             result = dataflow.derive(machine, site, "set_item", [whole, value], kind, cut=cut)
             if not dataflow.is_basic_index(index):
                 dataflow.may_save(result)
             write_back(machine, target.value, whole, result)
+
+
+def _is_block_of_argument(whole: Value, index: Value) -> bool:
+    """A slice among several axes, which no list or dict would take."""
+    return (
+        isinstance(whole, Unknown)
+        and whole.origin.op == Op.ARGUMENT
+        and isinstance(index, Items)
+        and index.type_name == "tuple"
+        and any(getattr(axis, "type_name", "") == "slice" for _, axis in index.entries)
+    )
 
 
 def write_back(machine: Machine, expression: ast.expr, old: Node, new: Node) -> None:
@@ -92,7 +106,10 @@ def _viewed_by(expression: ast.expr, view: Node) -> tuple[ast.expr, Node] | None
     if view.site.node is not expression or not (view.operation and view.operation.is_view):
         return None
     base = next(iter(view.operands), None)
-    if not isinstance(base, Tensor) or base.origin.op == Op.DATA or dataflow.subject_of(base):
+    if not isinstance(base, Node):
+        return None
+    is_tensor = isinstance(base, Tensor) or _is_block_of_argument(base, view.operands[-1])
+    if not is_tensor or base.origin.op == Op.DATA or dataflow.subject_of(base):
         return None  # A weight stays the leaf that it is.
     if isinstance(expression, ast.Call):
         if len(view.operands) == len(expression.args) + len(expression.keywords):  # A function.

@@ -41,7 +41,7 @@ _WRITES = (
     # A tensor is written after it, or some of it, went into an operation.
     r"\s(\w+) ?(?:[*/]=[^\n]*\b|[-+]=[^\n]*\()\1\b",
     r"\((\w+)\[[\s\S]{0,600}?\s\1\[[^\n]*\] ?[-+*/]?=[^=]",
-    r"\s(\w+)\[[^\n=]*\] ?[-+*/]?=[^\n]*\([^\n]*\b\1\[",
+    rf"\s(\w+)\[[^\n=]*\](?: ?[-+*/]?=|{_IN_PLACE})[^\n]*\([^\n]*\b\1\[",
 )
 _APPLIES_A_PLAIN_LIST = (
     rf"self\.(\w+){_IS}(?:\(?\s*[\[{{]|\(?[a-z_]+\)?\n|self\.\w+\(){_ITEMS_ARE_CALLED}"

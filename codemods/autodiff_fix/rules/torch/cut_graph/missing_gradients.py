@@ -76,7 +76,7 @@ def _was_followed(this: Pass) -> bool:
 def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradients | None:
     weights, last, run = weights_of(facts), passes[-1], passes[-1].run
     optimizer = step.optimizer
-    if any(each.event.returns_gradients for each in passes[-1:]) or weights.is_open(optimizer):
+    if last.event.returns_gradients:
         return None
     # A loss with no graph is at fault whichever of several optimizers an index picks.
     conditions, when = facts.conditions, last.event.guard
@@ -86,6 +86,9 @@ def _missing_at(facts: Facts, step: Step, passes: list[Pass]) -> MissingGradient
         or (is_for_any and conditions.implies(step.guard, when))
     ):
         return None
+
+    if (zeroed := _zeroed_by_itself(step, last)) or weights.is_open(optimizer):
+        return zeroed
 
     def is_trained(owner: HeapObject | None) -> bool:
         return owner is not None and optimizer in weights.optimizers_of(owner)
@@ -227,6 +230,23 @@ def _zeroed_too_late(facts: Facts, step: Step, feeding: list[Pass]) -> ZeroedToo
     ):
         return None
     return ZeroedTooLate(last, step, zero)
+
+
+def _zeroed_by_itself(step: Step, last: Pass) -> ZeroedTooLate | None:
+    """Whichever weights it holds, none has a gradient in the statement after its `zero_grad()`."""
+    zero, statement = last.run.last_before(Zero, step.time), step.site.statement
+    if zero is None or zero.subject is not step.optimizer or zero.time < last.event.time:
+        return None
+    before = zero.site.statement
+    is_next = before.block is statement.block and before.index + 1 == statement.index
+    is_plain = zero.site.code.endswith(".zero_grad()") and step.site.code.endswith(".step()")
+    if not (is_next and is_plain and isinstance(step.optimizer, Optimizer)):
+        return None
+    # An empty step with no pass of its own may be there to start a scheduler.
+    is_own_pass = last.event.site.statement.block is statement.block and not last.run.between(
+        Step, last.event.time, zero.time
+    )
+    return ZeroedTooLate(last, step, zero) if is_own_pass else None
 
 
 def _survives(facts: Facts, this: Pass, owner: HeapObject, step: Step) -> bool:
