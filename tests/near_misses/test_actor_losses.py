@@ -2,7 +2,7 @@
 
 import pytest
 
-from near_misses.pieces import IMPORTS
+from near_misses.pieces import IMPORTS, NETS, STEP
 from near_misses.twins import rules_in
 
 SAC = f"""{IMPORTS}
@@ -43,3 +43,13 @@ def test_a_value_without_a_graph_is_a_useless_term(old, new):
 )
 def test_it_may_weigh_a_score_or_be_a_baseline(loss):
     assert rules_in(SAC.replace("0.2 * log_prob - value", loss)) == []
+
+
+def test_actions_that_are_cut_off_by_mistake_keep_their_graph():
+    code = f"""{NETS}for x in batches:
+    actions = torch.zeros(4, 2 * agents)
+    for i in range(agents):
+        actions[:, i] = net(x[:, i])
+    loss = -other(actions).mean().detach()
+{STEP}"""
+    assert rules_in(code) == ["cut-graph"]

@@ -1460,3 +1460,12 @@ def test_a_step_right_after_zeroing_is_empty_whichever_weights_it_has():
     assert rules_in(SOME_WEIGHTS) == ["cut-graph"]
     after_the_loop = changed(SOME_WEIGHTS, "        opt.zero_grad()\n    ", "    opt.zero_grad()\n")
     assert rules_in(after_the_loop) == []
+
+
+@pytest.mark.parametrize("store", ["x['y'] = {}", "x[key] = {}", "x = fill(x, {})"])
+def test_a_model_puts_its_result_into_the_dict_that_it_is_handed(store):
+    forward = f"y = self.a(x['x']).relu()\n        y += 1\n        {store}\n        return x"
+    code = f"{IMPORTS}def fill(d, it):\n    d['y'] = it\n    return d\n"
+    code += module("self.a = nn.Linear(2, 2)", forward)
+    assert rules_in(code.format("y")) == ["inplace-op"]
+    assert rules_in(code.format("y.detach()")) == []

@@ -62,6 +62,8 @@ class Escape(HeapObject):
 
     values: list[Value]
     callee: str
+    # The unknown container, where they become an item of one.
+    into: Value | None = None
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

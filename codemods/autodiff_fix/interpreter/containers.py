@@ -150,7 +150,7 @@ def write(machine: Machine, whole: Value, index: Value, value: Value, site: Site
         machine.access(Write, site, whole, ITEM, value)
         _replace_item(machine, whole, index, value, site)
     else:
-        machine.record(Escape, site, values=[value], callee="")
+        machine.record(Escape, site, values=[value], callee="", into=whole)
         if isinstance(whole, Node) and isinstance(index, Const):
             if isinstance(index.value, str) and isinstance(site.parent.node, ast.AugAssign):
                 machine.access(Write, site, whole.origin, index.value, value)

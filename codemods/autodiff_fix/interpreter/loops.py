@@ -35,7 +35,7 @@ from autodiff_fix.interpreter import (
 )
 from autodiff_fix.interpreter.machine import Call, Machine
 from autodiff_fix.interpreter.overlays import ITERATE
-from autodiff_fix.sources.ast_queries import last_name
+from autodiff_fix.sources.ast_queries import is_true, last_name
 from autodiff_fix.sources.sites import Site
 
 Consumer = Callable[[Value], None]
@@ -170,14 +170,15 @@ def _is_last_resort(block: Site) -> bool:
     )
 
 
-def _loop_body(
-    machine: Machine, node: ast.For | ast.AsyncFor | ast.While, exits: list[int]
-) -> None:
+def _loop_body(machine: Machine, node: ast.For | ast.AsyncFor | ast.While, exits: list[int]) -> int:
+    """Gives the condition under which it has run to its end."""
     frame = machine.context.frame
     frame.exits.append(exits)
     statements.execute_block(machine, node.body)
     frame.exits.pop()
-    machine.guard, exits[1] = machine.conditions.either(machine.guard, exits[1]), NEVER
+    at_end = machine.guard
+    machine.guard, exits[1] = machine.conditions.either(at_end, exits[1]), NEVER
+    return at_end
 
 
 def for_loop(machine: Machine, node: ast.For | ast.AsyncFor) -> None:
@@ -208,7 +209,11 @@ def while_loop(machine: Machine, node: ast.While) -> None:
         if machine.context.trace and isinstance(test, Tensor):
             machine.context.iterations[-1].loop.on_tensor = True
         if machine.conditions.compatible(holds, machine.guard):
-            _loop_body(machine, node, exits)
+            at_end = _loop_body(machine, node, exits)
+            # The last iteration stands for the one that leaves, which a `continue` never does here.
+            is_last = machine.context.iterations[-1].number > 0
+            if is_last and is_true(node.test) and exits[0] != NEVER:
+                machine.guard = at_end
 
     twice(machine, site, body)
     statements.execute_block(machine, node.orelse)

@@ -18,7 +18,8 @@ def faults_in(facts: Facts, rules: Mapping[str, Rule]) -> list[tuple[Rule, Fault
     found: dict[str, list[Fault]] = {}
     for name in TopologicalSorter({k: each.yields_to for k, each in rules.items()}).static_order():
         earlier = (fault for other in rules[name].yields_to for fault in found[other])
-        found[name] = list(rules[name].check(facts, {e for fault in earlier for e in fault.covers}))
+        taken = {each for fault in earlier for each in (fault.at, *fault.covers)}
+        found[name] = list(rules[name].check(facts, taken))
     for name, rule in rules.items() if facts.presumed_runs else ():
         if rule.check_alone:
             places = {fault.at for faults in found.values() for fault in faults}

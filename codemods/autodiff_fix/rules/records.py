@@ -41,7 +41,7 @@ class Fault:
         return [self.at, *(note.at for note in self.notes)]
 
 
-# Given the facts, and all that is covered by the faults of the rules that it yields to.
+# Given the facts, and the places and all that is covered by the faults of the rules it yields to.
 Check = Callable[[Facts, Set[object]], Iterable[Fault]]
 
 

@@ -34,7 +34,7 @@ VOCABULARY = Vocabulary(
     },
     star_exports={"torch": words("nn optim autograd cat stack")},
     tensor_types=words("torch.Tensor torch.autograd.Variable torch.nn.Parameter"),
-    tensor_methods=words("detach backward item"),
+    tensor_methods=words("detach backward item cpu cuda"),
     cutting_methods=words("detach item data"),
     updates=(".step()",),
     fixed_answers=words("is_available"),

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import math
 import re
 from collections.abc import Callable
 from functools import partial
 
+from autodiff_fix.execution.events import Escape
 from autodiff_fix.execution.values import (
     NONE,
     Const,
@@ -108,6 +110,8 @@ def _train(
             return machine.fork(output.entries[0][1], site, go_backward)
         if isinstance(output, Items | Table) and (nodes := nodes_in(output)):
             _step_on(machine, [optimizer], output, nodes[0].site)
+        if isinstance(output, Unknown) and output.origin.op == Op.ARGUMENT:
+            output = _with_entries(machine, output)
         if isinstance(output, Node):
             _step_on(machine, [optimizer], output, output.site)
         return NONE
@@ -118,6 +122,13 @@ def _train(
         machine.fork(output, site, go_backward)
 
     loops.twice(machine, site, step, is_presumed=True)
+
+
+def _with_entries(machine: Machine, given: Unknown) -> Node:
+    """A model may put its results into the dict that it is handed, and return that."""
+    stores = machine.run.between(Escape, given.origin.time, math.inf)
+    entries = [e.values[0] for e in stores if getattr(e.into, "origin", None) is given.origin]
+    return dataflow.derive(machine, given.site, "set_item", [given, *entries]) if entries else given
 
 
 def _prediction(machine: Machine, network: Node, site: Site) -> Node:

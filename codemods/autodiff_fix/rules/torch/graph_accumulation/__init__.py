@@ -37,7 +37,7 @@ from autodiff_fix.sources.sites import Site
 
 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
-    for retained in retained_graphs_in(facts):
+    for retained in retained_graphs_in(facts, taken):
         store = retained.store.site
         name = (
             callee_name(store).rpartition(".")[0]
@@ -89,6 +89,7 @@ RULE = Rule(
     page=__doc__,
     check=_check,
     check_alone=_check_alone,
+    yields_to=("cut-graph",),
     concern=Concern.WASTE,
     errors=(
         "CUDA out of memory",

@@ -74,7 +74,7 @@ def grows(facts: Facts, run: Execution, earlier: Access, store: Access, loop: Lo
         return True
     summed = upstream(values, lambda node: is_joined_or_added(node, is_live))
     # The best loss so far is the earlier value or a new one, and never both.
-    combined = (each for each in summed if each.op not in (Op.USE, Op.MERGE))
+    combined = (each for each in summed if not _only_passes_on(each))
     parts = upstream(combined, lambda node: is_joined_or_added(node, is_live))
     return not set(nodes_in(earlier.value)).isdisjoint(parts)
 
@@ -130,7 +130,9 @@ def _is_state_that_no_pass_reaches(
 
 
 def _only_passes_on(node: Node) -> bool:
-    """Python's own `max` and `min` give one of their arguments."""
+    """Python's own `max` and `min` give one of their arguments, and `x.sum()` adds no other."""
+    if len(node.parents) == 1 and node.op in ("sum", "mean"):
+        return True
     is_pick = getattr(getattr(node.site.node, "func", None), "id", "") in ("max", "min")
     return is_pick or node.op in (Op.USE, Op.MERGE)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from dataclasses import dataclass
 from functools import reduce
 
@@ -48,9 +48,9 @@ class RetainedGraphs:
     cuts: list[Site] | None
 
 
-def retained_graphs_in(facts: Facts) -> list[RetainedGraphs]:
+def retained_graphs_in(facts: Facts, reported: Set[object]) -> list[RetainedGraphs]:
     """A history of totals is cured with them, and a total of no batches has no `detach`."""
-    found = list(_growing_stores(facts))
+    found = list(_growing_stores(facts, reported))
     totals = {e.store.site.statement for e in found if isinstance(e.store, Write) and e.cuts}
 
     def keeps_a_total(each: RetainedGraphs) -> bool:
@@ -69,10 +69,13 @@ def retained_graphs_in(facts: Facts) -> list[RetainedGraphs]:
     return [alike[0] for alike in grouped(left, repair).values()]
 
 
-def _growing_stores(facts: Facts) -> Iterator[RetainedGraphs]:
-    # What reaches a loss only through a rewrapping was still meant for a backward pass.
-    copies = (None, Cut.REWRAP, Cut.HOST)
-    through = set(upstream(roots_of_passes(facts), lambda e: e.cut in copies or e.op == Op.DATA))
+def _growing_stores(facts: Facts, reported: Set[object]) -> Iterator[RetainedGraphs]:
+    def is_meant_for_a_pass(node: Node) -> bool:
+        """So is what reaches a loss only through a rewrapping, or a cut that is a fault."""
+        is_copy = node.cut in (None, Cut.REWRAP, Cut.HOST) or node.op == Op.DATA
+        return is_copy or (bool(reported) and node.site.span in reported)
+
+    through = set(upstream(roots_of_passes(facts), is_meant_for_a_pass))
     by_site: dict[ast.AST, list[tuple[Execution, Access]]] = defaultdict(list)
     previous: dict[Access, Access] = {}
     for run in (each for each in facts.runs if any((each.all(Backward), each.all(Eval)))):
