@@ -41,6 +41,23 @@ if not hasattr(torch.zeros(2), "cpu"): print(np.concatenate([y, y]))
         "if",
         "missing-detach",
     ),
+    **{
+        f"a trace stores nothing under {test}": (
+            f"""import tensorflow as tf
+seen = []
+@tf.function
+def double(x):
+    if {test}: seen.append(x * 2)
+    return x * 2
+double(tf.ones(2))
+print(tf.add_n(seen))
+""",
+            f"if {test}",
+            f"if not {test}",
+            "leaked-tensor",
+        )
+        for test in ("tf.executing_eagerly()", "not tf.inside_function()")
+    },
 }
 
 

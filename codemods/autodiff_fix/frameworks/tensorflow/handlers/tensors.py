@@ -6,6 +6,7 @@ from autodiff_fix.execution.events import Overwrite, TreatedAsModel
 from autodiff_fix.execution.values import (
     CONTENT,
     NONE,
+    Const,
     Cut,
     External,
     Instance,
@@ -53,8 +54,8 @@ overlay.function("""
 overlay.function("tensorflow.random.normal tensorflow.random.truncated_normal")(draw)
 overlay.function("""
     tensorflow.print tensorflow.device tensorflow.name_scope tensorflow.TensorSpec
-    tensorflow.control_dependencies tensorflow.random.set_seed tensorflow.executing_eagerly
-    tensorflow.inside_function tensorflow.summary.[a-z]* tensorflow.debugging.[a-z]*
+    tensorflow.control_dependencies tensorflow.random.set_seed
+    tensorflow.summary.[a-z]* tensorflow.debugging.[a-z]*
     tensorflow.load_op_library tensorflow.load_library tensorflow.get_logger tensorflow.as_dtype
     tensorflow.get_static_value tensorflow.get_current_name_scope
 """)(harmless)
@@ -69,6 +70,17 @@ overlay.function("tensorflow.convert_to_tensor tensorflow.constant")(conversion)
 overlay.function("tensorflow.stop_gradient")(detached)
 overlay.function("tensorflow.get_static_value")(host_array)
 overlay.function("tensorflow.is_tensor")(is_tensor)
+
+
+@overlay.function("""
+    tensorflow.executing_eagerly tensorflow.python.eager.context.executing_eagerly
+    tensorflow.inside_function
+""")
+def _mode(machine: Machine, callee: External, given: Call) -> Value | None:
+    """Outside a trace it stays unknown, since a caller that is out of sight may be traced."""
+    if machine.context.trace is None:
+        return harmless(machine, callee, given)
+    return Const(callee.last == "inside_function")
 
 
 class Dataset(Unknown):

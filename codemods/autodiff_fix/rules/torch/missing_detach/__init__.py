@@ -1,4 +1,4 @@
-"""A tensor with a graph goes to NumPy, a plot or `deepcopy`, which raises.
+"""A tensor keeps its graph where NumPy, a plot, `deepcopy` or a policy gradient needs its value.
 
 `.numpy()` raises "Can't call numpy() on Tensor that requires grad". So does all that calls it for
 you: `np.array`, `np.mean` of a list, Matplotlib and scikit-learn's metrics. `copy.deepcopy` raises
@@ -12,6 +12,10 @@ you: `np.array`, `np.mean` of a list, Matplotlib and scikit-learn's metrics. `co
 
 It is reported only where the tensor is sure to have a graph. A function that nothing in sight calls
 may run under `no_grad`, so there a backward pass must show it.
+
+In `log_prob * (returns - value)` a missing detach raises nothing. The policy's term then trains the
+critic too, in a direction that has nothing to do with the returns. That is reported without a fix,
+where the critic is stepped with this gradient.
 
 Fix safety: safe, since no value or gradient changes. If the result goes on to a loss there is no
 fix: a detach would end the error, and silently stop the training through it. Compute that part with
@@ -29,6 +33,7 @@ from autodiff_fix.frameworks.torch.events import DeepCopy
 from autodiff_fix.frameworks.torch.names import TORCH
 from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.records import Fault, Rule
+from autodiff_fix.rules.torch.missing_detach.baselines import trained_baselines_in
 from autodiff_fix.rules.torch.missing_detach.conversions import Conversion, conversions_in
 from autodiff_fix.rules.torch.missing_detach.fix import detaching_fix, loss_fed_by
 from autodiff_fix.rules.torch.shared.passes import loss_name
@@ -40,6 +45,7 @@ _COPY = "Only Tensors created explicitly by the user (graph leaves) support the 
 def _check(facts: Facts, taken: Set[object]) -> Iterator[Fault]:
     for alike in grouped(conversions_in(facts), lambda each: [each.event.site]).values():
         yield _fault(facts, alike)
+    yield from trained_baselines_in(facts)
 
 
 def _fault(facts: Facts, alike: list[Conversion]) -> Fault:
