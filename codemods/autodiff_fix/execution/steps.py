@@ -38,8 +38,6 @@ class Coverage:
         self._settled: set[ast.AST] = set()
         # The functions during which weights have changed.
         self._updating: set[ast.AST] = set()
-        # For each function with a loop right around a step: whether that has been seen to repeat.
-        self._repeats: dict[ast.AST, bool] = {}
 
     def note(self, run: Execution) -> None:
         for each in run.marked(Differentiation):
@@ -47,16 +45,11 @@ class Coverage:
             repeating = [it for it in each.context.iterations if not it.loop.unrolled]
             if any(it.number for it in repeating) or not (repeating or run.is_open):
                 self._settled.add(each.site.node)
-            if repeating and (function := repeating[-1].loop.frame.function):
-                was_seen = self._repeats.get(function.node, False)
-                self._repeats[function.node] = was_seen or repeating[-1].number > 0
         for frame in {each.context.frame for each in run.marked(WeightUpdate)}:
             self._updating.update(each.function.node for each in frame.stack() if each.function)
 
     def is_enough(self, function: ast.AST, steps: list[ast.AST]) -> bool:
         """Whether a function that has been called would show no more if it were run alone."""
-        if function in self.run_alone or not self._settled.isdisjoint(steps):
+        if not steps or function in self.run_alone or not self._settled.isdisjoint(steps):
             return True
-        if not steps:
-            return self._repeats.get(function, True)
         return function not in self._updating and not self._reached.isdisjoint(steps)
