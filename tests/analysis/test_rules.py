@@ -10,7 +10,7 @@ import autodiff_fix
 from analysis.dumps import facts_of
 from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.passes import passes_of
-from autodiff_fix.rules import catalogue, rule_modules
+from autodiff_fix.rules import catalogue, rule_modules, rules_for
 from autodiff_fix.rules.checking import faults_in, finding_of
 from autodiff_fix.rules.joining import joined
 from command_line import run, save
@@ -80,3 +80,18 @@ loss.backward()
     assert finding.fix is None
     assert finding.advice.endswith(f"again for `loss`. {reason}")
     assert reason in run(save(tmp_path, {"a.py": code})).out
+
+
+@pytest.mark.parametrize(
+    ("code", "are_asked"),
+    [
+        (UNNAMED_OPTIMIZERS, False),
+        ("import keras", True),
+        ("with tf.GradientTape() as tape: y = net(x)", True),
+        ("@tf.function\ndef step(x): return x\nstep(1)", True),
+    ],
+)
+def test_the_rules_of_tensorflow_are_asked_only_where_it_shows(code, are_asked):
+    rules = rules_for(facts_of(code))
+    assert ("tape-reuse" in rules) == are_asked
+    assert {"second-backward", "untracked-parameter"} <= rules.keys()

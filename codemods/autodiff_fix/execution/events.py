@@ -22,7 +22,7 @@ class WeightUpdate:
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Access(HeapObject):
     """A variable, attribute or item, and the value in it."""
 
@@ -56,7 +56,7 @@ class Delete(Access):
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Escape(HeapObject):
     """Values go to code that is out of sight."""
 
@@ -66,7 +66,7 @@ class Escape(HeapObject):
     into: Value | None = None
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class InPlace(HeapObject):
     """A tensor's storage is written, which gives it and all its views a new version."""
 
@@ -80,7 +80,7 @@ class InPlace(HeapObject):
     detaches: bool = False
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class OnWeights(HeapObject):
     """Something is done to a model, a leaf tensor, or all that an optimizer holds."""
 
@@ -94,7 +94,7 @@ class TreatedAsModel(OnWeights):
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Overwrite(OnWeights, WeightUpdate):
     """Weights are changed in place, other than by an optimizer's `step`."""
 

@@ -61,7 +61,7 @@ class Choice(Value):
     options: tuple[Guarded, ...]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class HeapObject(Value):
     """Anything with an identity, which is made at some point of a run."""
 
@@ -70,6 +70,10 @@ class HeapObject(Value):
     time: int
     guard: Guard
     cells: dict[str, Value] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        """One of all the fields would spell out the whole graph."""
+        return f"<{type(self).__name__} {self.site.text} at time {self.time}>"
 
 
 class Cut(Enum):
@@ -108,7 +112,7 @@ class Op:
     PLAIN = "<plain>"
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Node(HeapObject):
     """A value computed at run time: a vertex of the data-flow graph. A subclass says what it is.
 
@@ -186,7 +190,7 @@ Kind = type[Node]
 Tensor.kind, Number.kind, Array.kind, Unknown.kind = Tensor, Number, Array, Unknown
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Items(HeapObject):
     """A list, tuple or set. If it is not `exact`, the entries are samples of what it holds."""
 
@@ -198,7 +202,7 @@ class Items(HeapObject):
     head: tuple[Value, ...] = ()
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Table(HeapObject):
     """A dict. `cells` has the entries whose keys are known, under the `repr` of the key."""
 
@@ -215,7 +219,7 @@ class Lazy(Value):
     is_context_manager: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Scope(HeapObject):
     parent: Scope | None = None
     outer_names: dict[str, Scope] = field(default_factory=dict)
@@ -268,7 +272,7 @@ class Class(Value):
     foreign_bases: list[Value] = field(default_factory=list)
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Hook(HeapObject):
     """A function that is called with a model's output, and the handle that removes it."""
 
@@ -276,7 +280,7 @@ class Hook(HeapObject):
     is_removed: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Model(HeapObject):
     """Something that may hold weights, itself or through its `parts`."""
 
@@ -287,7 +291,7 @@ class Model(HeapObject):
     is_network: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Instance(Model):
     """An object of one of the project's classes."""
 
@@ -296,7 +300,7 @@ class Instance(Model):
     imagined: bool = False
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Traced(HeapObject):
     """A function that runs as a graph. `site` is the decorator or the call that makes it so."""
 

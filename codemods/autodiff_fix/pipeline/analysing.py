@@ -16,7 +16,7 @@ from autodiff_fix.index.grouping import grouped
 from autodiff_fix.index.project_index import ProjectIndex
 from autodiff_fix.interpreter.entry_points import interpret
 from autodiff_fix.pipeline.tasks import Task
-from autodiff_fix.rules import catalogue
+from autodiff_fix.rules import rules_for
 from autodiff_fix.rules.checking import faults_in, finding_of
 from autodiff_fix.rules.records import Fault
 from autodiff_fix.sources.settings import Settings
@@ -33,7 +33,7 @@ class Analysis(NamedTuple):
 def analyse(task: Task, index: ProjectIndex, *, is_filtered: bool = True) -> Analysis:
     """No repair is tried while a file that uses the code at fault is left out."""
     facts = facts_of(task.paths, index, task.settings, is_filtered=is_filtered)
-    faults = faults_in(facts, catalogue())
+    faults = faults_in(facts, rules_for(facts))
     at_fault = _names_at_fault(facts, (fault for _, fault in faults))
     callers = {path for each in at_fault for path in index.callers(*each)}
     if not callers.issubset(task.paths):
@@ -46,7 +46,7 @@ def analyse(task: Task, index: ProjectIndex, *, is_filtered: bool = True) -> Ana
             is_unreadable = facts.unreadable_callers or not all(files)
             readable = [file for file in files if file]
             facts = replace(facts, bystanders=readable, unreadable_callers=is_unreadable)
-            faults = faults_in(facts, catalogue())
+            faults = faults_in(facts, rules_for(facts))
     findings = [finding_of(facts, *each) for each in faults]
     spots = [BlindSpot(at.heading, why) for at, why in facts.blind_spots.items()]
     return Analysis(findings, spots, list(training_steps(facts, task.paths)))

@@ -72,7 +72,9 @@ class Examiner:
         outcomes, observations = {}, []
         for number in batch:
             objects, collections, older = gc.get_count()
-            if objects + collections * gc.get_threshold()[0] > _OBJECTS_WORTH_COLLECTING:
+            # Before the first task they are all modules and their contents.
+            is_worth = objects + collections * gc.get_threshold()[0] > _OBJECTS_WORTH_COLLECTING
+            if is_worth and self._open:
                 gc.collect(1 if older < _COLLECTIONS_BEFORE_A_FULL_ONE else 2)
             task, earlier = self.tasks[number]
             if self._open is None or self._open[0] is not task.scope:

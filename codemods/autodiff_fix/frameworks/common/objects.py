@@ -9,7 +9,7 @@ from autodiff_fix.execution.values import HeapObject, Model, Node, Unknown, Valu
 from autodiff_fix.frameworks.common import hints
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Layer(Model):
     """A layer, model, loss or metric that a framework provides."""
 
@@ -24,7 +24,7 @@ class Layer(Model):
     copy_of: Value | None = None
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Optimizer(HeapObject):
     weights: list[Node] = field(default_factory=list)
     # Every entry of `weights` is wholly its own, and it has no others.

@@ -13,7 +13,7 @@ class Compile(OnWeights):
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Update(HeapObject):
     """An optimizer is applied, by hand or by `fit`."""
 
@@ -24,7 +24,7 @@ class Update(HeapObject):
     is_complete: bool = True
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class LossCall(HeapObject):
     """`fit` gives the model's output to a loss function of the project's."""
 

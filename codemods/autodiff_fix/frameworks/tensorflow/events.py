@@ -11,7 +11,7 @@ from autodiff_fix.execution.values import HeapObject, Node
 from autodiff_fix.sources.sites import Site
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Tape(HeapObject):
     persistent: bool | None = False
     watches_variables: bool | None = True
@@ -23,7 +23,7 @@ class Build(OnWeights):
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class OnTape(HeapObject):
     tape: Tape
 
@@ -36,12 +36,12 @@ class Reset(OnTape):
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Watch(OnTape):
     watched: list[Node]
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class GradientCall(OnTape, Differentiation):
     method: str
     targets: list[tuple[Guard, Node]]
@@ -53,14 +53,14 @@ class GradientCall(OnTape, Differentiation):
     result: Node
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Creation(HeapObject):
     """A TensorFlow variable, or a Keras object that may hold some, is made."""
 
     made: HeapObject
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Mapping(HeapObject):
     """A dataset traces a function, and runs that graph for each element."""
 

@@ -10,7 +10,7 @@ from autodiff_fix.execution.values import HeapObject, Node, Value
 from autodiff_fix.sources.sites import Site
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Backward(HeapObject, Differentiation):
     roots: list[tuple[Guard, Node]]
     retains: bool | None
@@ -26,7 +26,7 @@ class Backward(HeapObject, Differentiation):
     loss: Site
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Step(HeapObject, WeightUpdate):
     optimizer: HeapObject
 
@@ -49,14 +49,14 @@ class Eval(TreatedAsModel):
     __slots__ = ()
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Freeze(OnWeights):
     frozen: bool | None
     # Lightning's `toggle_optimizer`: all but the subject's weights.
     all_others: bool = False
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Held(HeapObject):
     """A tensor is given to an optimizer, where the condition holds."""
 
@@ -64,20 +64,20 @@ class Held(HeapObject):
     condition: Guard
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class GradientAsked(HeapObject):
     """`.grad` is read from this very use of a tensor."""
 
     tensor: Node
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class Transfer(OnWeights):
     """`to` or `cuda` is called on a leaf, with these arguments."""
 
     targets: list[Value]
 
 
-@dataclass(eq=False, slots=True, kw_only=True)
+@dataclass(eq=False, repr=False, slots=True, kw_only=True)
 class DeepCopy(HeapObject):
     tensor: Node

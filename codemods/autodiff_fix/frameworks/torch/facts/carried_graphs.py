@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Loop
@@ -16,8 +16,7 @@ from autodiff_fix.frameworks.torch.facts.optimizers import weights_of
 from autodiff_fix.frameworks.torch.facts.scalars import ADDING, is_reduced
 
 
-@dataclass(frozen=True)
-class Carried:
+class Carried(NamedTuple):
     loop: Loop
     # The last store of each variable that takes the graph across, or none if some is not found.
     stores: list[Access]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.certainty import happen_together
 from autodiff_fix.execution.context import call_path
@@ -24,8 +24,7 @@ from autodiff_fix.sources.ast_queries import argument, is_true
 from autodiff_fix.sources.sites import Site
 
 
-@dataclass(frozen=True)
-class ChangedLeaf:
+class ChangedLeaf(NamedTuple):
     write: InPlace
     # The leaf, or one of a model's weights.
     leaf: Node

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from autodiff_fix.execution.context import loop_between
 from autodiff_fix.execution.graph import is_uncut
@@ -20,8 +21,7 @@ _MOST_NETWORKS = 12
 _CONCATENATIONS = ("cat", "concat", "concatenate", "vstack")
 
 
-@dataclass(frozen=True)
-class Adversaries:
+class Adversaries(NamedTuple):
     """The networks are given as their optimizers, where those are known."""
 
     generator: HeapObject

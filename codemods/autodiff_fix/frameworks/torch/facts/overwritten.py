@@ -6,7 +6,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.certainty import (
     expects_error,
@@ -36,8 +36,7 @@ _CAST_BY_AUTOCAST = ("linear", "conv", "matmul", "mm", "bmm", "addmm", "einsum",
 _SETS_OPTION = re.compile(r"\.inplace\s*=[^=]")
 
 
-@dataclass(frozen=True)
-class Overwritten:
+class Overwritten(NamedTuple):
     write: InPlace
     saver: Node
     # One of the saver's operands, or the saver itself for its result.

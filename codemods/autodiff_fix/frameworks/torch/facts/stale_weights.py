@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.certainty import expects_error, happen_together
@@ -22,8 +22,7 @@ from autodiff_fix.frameworks.torch.facts.periodic_passes import may_be_cut_in_be
 from autodiff_fix.frameworks.torch.facts.saved_tensors import is_followed_elsewhere, surely_saves
 
 
-@dataclass(frozen=True)
-class Stale:
+class Stale(NamedTuple):
     """A node that saved weights, and the change to them that comes before the pass."""
 
     node: Node

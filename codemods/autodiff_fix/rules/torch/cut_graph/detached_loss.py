@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from autodiff_fix.execution.events import Overwrite
 from autodiff_fix.execution.facts import Facts
@@ -25,8 +25,7 @@ from autodiff_fix.sources.ast_queries import has_unpacking, last_name
 BY_MISTAKE = (Cut.DETACH, Cut.NO_GRAD, Cut.REWRAP, Cut.HOST)
 
 
-@dataclass(frozen=True)
-class DetachedLoss:
+class DetachedLoss(NamedTuple):
     """The loss, or a whole term of it, comes from the trained weights only through cuts."""
 
     backward: Pass

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import takewhile
+from typing import NamedTuple
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.certainty import expects_error, happen_together
@@ -33,15 +33,13 @@ from autodiff_fix.index.grouping import grouped
 from autodiff_fix.rules.torch.cut_graph.detached_loss import BY_MISTAKE, DetachedLoss, detached_from
 
 
-@dataclass(frozen=True)
-class WrongNetwork:
+class WrongNetwork(NamedTuple):
     backward: Pass
     step: Step
     untrained: HeapObject
 
 
-@dataclass(frozen=True)
-class ZeroedTooLate:
+class ZeroedTooLate(NamedTuple):
     backward: Pass
     step: Step
     zero: Zero

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 from autodiff_fix.execution.certainty import expects_error, happen_together
 from autodiff_fix.execution.context import Loop, call_path, loop_between
@@ -36,8 +36,7 @@ from autodiff_fix.sources.ast_queries import last_name
 _FINDS_NAN = re.compile(r"isnan|isinf|isfinite|\.grad != \w+\.grad")
 
 
-@dataclass(frozen=True)
-class NeverZeroed:
+class NeverZeroed(NamedTuple):
     backward: Pass
     # An optimizer's step, or an update by hand.
     step: Step | Overwrite

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator, Set
-from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 from autodiff_fix.execution.conditions import NEVER
 from autodiff_fix.execution.context import Loop, loop_between
@@ -40,8 +40,7 @@ from autodiff_fix.sources.ast_queries import last_name
 from autodiff_fix.sources.sites import Site
 
 
-@dataclass(frozen=True)
-class RetainedGraphs:
+class RetainedGraphs(NamedTuple):
     store: Access
     loop: Loop
     # Where to detach, or `None` if there is no such place.

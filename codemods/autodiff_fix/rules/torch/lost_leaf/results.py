@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.facts import Facts, count_in_files, derived
 from autodiff_fix.execution.graph import upstream
@@ -45,8 +45,7 @@ _DEFAULTS = re.compile(r"set_default_(?:device|tensor_type|dtype)|with torch\.de
 _DEFAULTS_OF_HOST = re.compile(r"set_default_(?:dtype|tensor_type\(.?torch\.\w+Tensor)")
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     # The last operation. For a move to a device, which keeps the identity, it is a use.
     node: Node
     # The nodes with a graph that it comes from, itself included, and those where that begins.

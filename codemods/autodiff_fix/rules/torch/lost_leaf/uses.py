@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from autodiff_fix.execution.certainty import happen_together
 from autodiff_fix.execution.events import Escape, Write
@@ -42,8 +42,7 @@ class Use(Enum):
     """An update by hand binds the leaf's name to the result, whose `.grad` is read next."""
 
 
-@dataclass(frozen=True)
-class LostLeaf:
+class LostLeaf(NamedTuple):
     use: Use
     result: Result
     event: HeapObject

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.facts import Facts
 from autodiff_fix.execution.runs import Execution
@@ -33,8 +33,7 @@ _ASKS_FIRST = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Conversion:
+class Conversion(NamedTuple):
     event: HeapObject
     run: Execution
     # What it is given that has a graph.

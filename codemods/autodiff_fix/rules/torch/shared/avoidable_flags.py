@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.events import Append, Escape, Write
 from autodiff_fix.execution.facts import Facts, derived, derived_for
@@ -25,8 +25,7 @@ from autodiff_fix.sources.ast_queries import is_true, last_name
 from autodiff_fix.sources.sites import Site
 
 
-@dataclass(frozen=True)
-class AvoidableFlag:
+class AvoidableFlag(NamedTuple):
     """A `retain_graph=True` that no pass needs, or none would after a repair."""
 
     site: Site

@@ -6,7 +6,7 @@ import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from autodiff_fix.execution.events import Escape, TreatedAsModel, Write
 from autodiff_fix.execution.facts import Facts, derived
@@ -51,8 +51,7 @@ _FILLS = ("append", "extend", "insert")
 _REPLACES_TRACKING = ("parameters", "named_parameters", "__setattr__")
 
 
-@dataclass(frozen=True)
-class PlainContainer:
+class PlainContainer(NamedTuple):
     write: Write
     container: Items | Table | Unknown
     optimizer: HeapObject
