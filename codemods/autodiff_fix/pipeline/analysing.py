@@ -33,7 +33,8 @@ class Analysis(NamedTuple):
 def analyse(task: Task, index: ProjectIndex, *, is_filtered: bool = True) -> Analysis:
     """No repair is tried while a file that uses the code at fault is left out."""
     facts = facts_of(task.paths, index, task.settings, is_filtered=is_filtered)
-    faults = faults_in(facts, rules_for(facts))
+    rules = rules_for(facts)
+    faults = faults_in(facts, rules)
     at_fault = _names_at_fault(facts, (fault for _, fault in faults))
     callers = {path for each in at_fault for path in index.callers(*each)}
     if not callers.issubset(task.paths):
@@ -46,7 +47,7 @@ def analyse(task: Task, index: ProjectIndex, *, is_filtered: bool = True) -> Ana
             is_unreadable = facts.unreadable_callers or not all(files)
             readable = [file for file in files if file]
             facts = replace(facts, bystanders=readable, unreadable_callers=is_unreadable)
-            faults = faults_in(facts, rules_for(facts))
+            faults = faults_in(facts, rules)
     findings = [finding_of(facts, *each) for each in faults]
     spots = [BlindSpot(at.heading, why) for at, why in facts.blind_spots.items()]
     return Analysis(findings, spots, list(training_steps(facts, task.paths)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from itertools import islice
 
 from autodiff_fix.execution import operations
 from autodiff_fix.execution.certainty import happen_together
@@ -32,8 +31,9 @@ def trained_baselines_in(facts: Facts) -> Iterator[Fault]:
             continue
         # The earliest comes first. Its twin with a clipped ratio is the same fault.
         products = (node for node in reversed(this.sure) if node.op in operations.PRODUCTS)
-        found = ((each, baseline) for each in products for baseline in _in(facts, this, each))
-        for product, baseline in islice(found, 1):
+        for product in products:
+            if (baseline := _trained_baseline(facts, this, product)) is None:
+                continue
             yield Fault(
                 at=product.site.span,
                 message=f"the advantage in `{loss_name(this)}` also trains its baseline",
@@ -46,14 +46,15 @@ def trained_baselines_in(facts: Facts) -> Iterator[Fault]:
                 advice="detach the advantage in this product, and keep it whole for the value loss",
                 reference=Reference.AS_IS,
             )
+            break
 
 
-def _in(facts: Facts, this: Pass, product: Node) -> Iterator[Node]:
+def _trained_baseline(facts: Facts, this: Pass, product: Node) -> Node | None:
     """What is subtracted in one factor, where the other is a log-probability or their ratio."""
     factors = [parent for _, parent in product.parents if parent in this.sure]
     scores = [each for each in factors if _is_score(each)]
-    if not scores:
-        return
+    if not scores or not happen_together(facts.conditions, product.guard, this.event.guard):
+        return None
     policy = set(upstream(scores, is_uncut))
     parts = upstream((each for each in factors if each not in scores), _is_arithmetic)
     for difference in (each for each in parts if each.op in _DIFFERENCES and each in this.sure):
@@ -61,10 +62,10 @@ def _in(facts: Facts, this: Pass, product: Node) -> Iterator[Node]:
         if (
             baseline.origin not in policy
             and _BASELINE.search(baseline.site.code)
-            and happen_together(facts.conditions, product.guard, this.event.guard)
             and _is_stepped_by(facts, this, baseline)
         ):
-            yield baseline
+            return baseline
+    return None
 
 
 def _is_arithmetic(node: Node) -> bool:
@@ -88,7 +89,7 @@ def _is_stepped_by(facts: Facts, this: Pass, baseline: Node) -> bool:
         return False
     sources = upstream([baseline], lambda each: is_uncut(each) and not weights.is_source(each))
     owners = (weights.owner_of(e) for e in sources if e in this.sure and weights.is_source(e))
-    for owner in (each for each in owners if each and each in this.owned - this.unsure):
+    for owner in (this.owned - this.unsure).intersection(owners):
         touches = this.timeline.after(owner, this.event.time)
         if isinstance(next((e for e in touches if isinstance(e, Step | Zero)), None), Step):
             return True
